@@ -1,0 +1,77 @@
+"""Lets one piece of array code run on the host with NumPy, or traced by JAX.
+
+A single fit runs on the host, where there is nothing to compile for each shape. Replicates run
+the same functions under `jit` and `vmap`.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array or scalar on the host, or a JAX array, perhaps traced."""
+
+Tree = TypeVar("Tree")
+
+
+@contextmanager
+def float64() -> Iterator[None]:
+    """Compute in double precision, whatever the caller's JAX settings, in this thread alone.
+
+    Solvers try points at which the loss overflows and then step back, so NaN is no error here.
+    """
+    with (
+        jax.enable_x64(True),
+        jax.default_matmul_precision("highest"),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        np.errstate(all="ignore"),
+    ):
+        yield
+
+
+def namespace(*trees: object) -> ModuleType:
+    """`jax.numpy` if any leaf is a JAX array, else `numpy`."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def while_loop(going: Callable[[Tree], Array], step: Callable[[Tree], Tree], state: Tree) -> Tree:
+    """`lax.while_loop` on a traced state, and Python's `while` on the host."""
+    if namespace(state) is jnp:
+        return jax.lax.while_loop(going, step, state)
+    while going(state):
+        state = step(state)
+    return state
+
+
+def choose(test: Array, if_true: Callable[[], Tree], if_false: Callable[[], Tree]) -> Tree:
+    """One of two results. The host computes only the chosen one; a trace computes both."""
+    if isinstance(test, jax.Array):
+        return jax.tree.map(lambda a, b: jnp.where(test, a, b), if_true(), if_false())
+    return if_true() if test else if_false()
+
+
+def repeat(times: int, step: Callable[[Tree], Tree], state: Tree) -> Tree:
+    """Apply `step` a fixed number of times."""
+    return while_loop(lambda s: s[0] < times, lambda s: (s[0] + 1, step(s[1])), (0, state))[1]
+
+
+def padded_size(n: int) -> int:
+    """`n` rounded up to one of four sizes an octave, so that few shapes are ever compiled."""
+    step = max(64, 1 << max(0, (n - 1).bit_length() - 3))
+    return -(-n // step) * step
+
+
+def pad_rows(array: np.ndarray, size: int, fill: float | None = None) -> np.ndarray:
+    """`array` grown to `size` rows, with `fill` or else with copies of its first row."""
+    padded = np.empty((size, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    padded[len(array) :] = array[0] if fill is None else fill
+    return padded

@@ -1,0 +1,147 @@
+"""Turns frames and columns of any usual kind into pandas and NumPy, without changing them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxreg.errors import DataError, suggestion
+
+
+def is_polars(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] == "polars"
+
+
+def is_frame(value: object) -> bool:
+    return isinstance(value, pd.DataFrame | Mapping) or hasattr(value, "column_names") or (
+        is_polars(value) and hasattr(value, "columns")
+    )
+
+
+def as_frame(table: Any) -> pd.DataFrame:
+    """A pandas frame with text column names, from pandas, polars, Arrow or a dict of columns."""
+    if not is_frame(table):
+        raise DataError(
+            "The data must be a pandas or polars DataFrame, or a dict of columns, "
+            f"not {type(table).__name__}."
+        )
+    if isinstance(table, Mapping):
+        try:
+            table = pd.DataFrame(dict(table))
+        except ValueError as error:
+            raise DataError(f"The columns do not make a table: {error}.") from None
+    elif not isinstance(table, pd.DataFrame):
+        table = table.to_pandas()
+        # Unordered levels come in order of appearance, which must not decide the baseline.
+        for name, column in table.select_dtypes("category").items():
+            if not column.cat.ordered:
+                table[name] = column.cat.reorder_categories(column.cat.categories.sort_values())
+    return table if table.columns.inferred_type == "string" else table.rename(columns=str)
+
+
+def column_of(frame: pd.DataFrame, name: str, role: str = "The data") -> pd.Series:
+    """The column `name`, or an error with the nearest name."""
+    if name not in frame.columns:
+        raise DataError(f"{role}: there is no column {name!r}. {suggestion(name, frame.columns)}")
+    column = frame[name]
+    if isinstance(column, pd.DataFrame):
+        raise DataError(f"{role}: {column.shape[1]} columns are named {name!r}. Rename them.")
+    return column
+
+
+def as_table(value: Any, role: str, frame: pd.DataFrame, labelled: bool) -> pd.DataFrame:
+    """One or more columns that go with the rows of `frame`, from names or from values.
+
+    `labelled` says that the index of `frame` is the user's own, which a pandas `value` must share.
+    """
+    if isinstance(value, str):
+        return column_of(frame, value, role).to_frame()
+    if isinstance(value, list | tuple) and len(value) in (1, 2) and len(value) != len(frame):
+        parts = [as_table(part, role, frame, labelled) for part in value]
+        return pd.concat(parts, axis=1)
+    if isinstance(value, pd.Series):
+        table = value.to_frame(role if value.name is None else str(value.name))
+    elif is_frame(value):
+        table = as_frame(value)
+    else:
+        array = np.asarray(value, dtype=object if _has_text(value) else None)
+        if array.ndim not in (1, 2):
+            raise DataError(f"{role} must have one value a row, but has shape {array.shape}.")
+        table = pd.DataFrame(array, copy=False)
+        table.columns = pd.Index([role] if table.shape[1] == 1 else [f"{role}{j}" for j in table])
+    if len(table) != len(frame):
+        raise DataError(f"{role} has length {len(table):,}, but the data have {len(frame):,} rows.")
+    if labelled and isinstance(value, pd.Series | pd.DataFrame):
+        _check_index(role, table.index, frame.index)
+    return table.set_axis(frame.index)
+
+
+def as_column(value: Any, role: str, frame: pd.DataFrame, labelled: bool) -> pd.Series:
+    """Like `as_table`, where only one column makes sense."""
+    table = as_table(value, role, frame, labelled)
+    if table.shape[1] != 1:
+        raise DataError(f"{role} must be one column, not {table.shape[1]}.")
+    return table.iloc[:, 0]
+
+
+def _has_text(value: Any) -> bool:
+    """NumPy would turn the gaps in a list of labels into the text "nan"."""
+    return isinstance(value, list | tuple) and any(isinstance(item, str) for item in value)
+
+
+def _check_index(role: str, index: pd.Index, expected: pd.Index) -> None:
+    if not index.equals(expected):
+        row = next((i for i, (a, b) in enumerate(zip(index, expected)) if a != b), 0)
+        raise DataError(
+            f"The index of {role} differs from that of the data, first at position {row}: "
+            f"{label(index, row)} against {label(expected, row)}. Align them with .loc, or pass "
+            ".to_numpy() to pair rows by position."
+        )
+
+
+def label(values: pd.Index | pd.Series, position: int) -> str:
+    """The entry at `position`, as it should read in a message."""
+    return repr(values.take([position]).tolist()[0])
+
+
+def refuse_rows(bad: np.ndarray, column: pd.Series, problem: str) -> None:
+    """Raise an error that names the column and its first bad row, if there is one."""
+    if bad.any():
+        first = int(np.argmax(bad))
+        raise DataError(
+            f"Column {column.name!r} {problem}: row {label(column.index, first)} has "
+            f"{label(column, first)}"
+            + (f", the first of {bad.sum():,} such rows." if bad.sum() > 1 else ".")
+        )
+
+
+def as_numbers(column: pd.Series) -> np.ndarray:
+    """A column as float64, with NaN for gaps. Text, dates and infinities are errors."""
+    if column.dtype.kind in "mMc":
+        raise DataError(
+            f"Column {column.name!r} holds {column.dtype} values. Turn them into real numbers "
+            "first, such as days since a start."
+        )
+    numbers = column
+    if column.dtype.kind not in "biuf":
+        numbers = pd.to_numeric(column.astype(object), errors="coerce")
+        refuse_rows((numbers.isna() & column.notna()).to_numpy(), column, "must hold numbers")
+    values = numbers.to_numpy(np.float64, na_value=np.nan)
+    refuse_rows(np.isinf(values), column, "must be finite")
+    return values
+
+
+def holds_levels(column: pd.Series) -> bool:
+    """Whether a column is a factor: categorical, or text."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return True
+    if column.dtype.kind in "biufmMc":
+        return False
+    numeric = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+    return pd.api.types.infer_dtype(column, skipna=True) not in numeric
+
+
+def as_codes(column: pd.Series) -> np.ndarray:
+    """Groups numbered from 0, in order of first appearance."""
+    return pd.factorize(column)[0]

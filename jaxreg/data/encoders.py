@@ -1,0 +1,109 @@
+"""What turns the rows of new data into the columns of a design, the same way each time."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from jaxreg.data.columns import as_frame, as_numbers, column_of, holds_levels, is_frame
+from jaxreg.errors import DataError
+
+INTERCEPT = "Intercept"
+
+
+class Factor(NamedTuple):
+    """A factor's levels, and the term of each under treatment coding (None for the baseline)."""
+
+    name: str
+    column: str
+    levels: list[Any]
+    terms: list[str | None]
+    ordered: bool
+
+
+class Encoder(Protocol):
+    @property
+    def intercept(self) -> bool: ...
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The terms other than the intercept."""
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The columns of the data that the terms are made from."""
+
+    @property
+    def factors(self) -> tuple[Factor, ...]: ...
+
+    def encode(self, data: Any) -> np.ndarray:
+        """The design without its intercept, with NaN in the rows that have a gap."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Numeric columns taken as they are: by name from a frame, by position from an array."""
+
+    names: tuple[str, ...]
+    intercept: bool
+    named: bool = True
+    factors: tuple[Factor, ...] = ()
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.names
+
+    def encode(self, data: Any) -> np.ndarray:
+        if is_frame(data):
+            frame = as_frame(data)
+            if self.named or set(self.names) <= set(frame.columns):
+                return numeric_matrix(frame, self.names)
+            data = numeric_matrix(frame, tuple(frame.columns))
+        X = as_matrix(data)
+        if X.shape[1] != len(self.names):
+            raise DataError(f"X has {X.shape[1]} columns, but the model has {len(self.names)}.")
+        missing_rows(X, self.names, pd.RangeIndex(len(X)))
+        return X
+
+
+def numeric_matrix(frame: pd.DataFrame, names: tuple[str, ...]) -> np.ndarray:
+    """The named columns as a float64 matrix, with NaN for gaps."""
+    X = np.empty((len(frame), len(names)), order="F")
+    for j, name in enumerate(names):
+        column = column_of(frame, name)
+        try:
+            X[:, j] = as_numbers(column)
+        except DataError as error:
+            hint = " To use it as a factor, fit from a formula." if holds_levels(column) else ""
+            raise DataError(f"{error}{hint}") from None
+    return X
+
+
+def as_matrix(values: Any) -> np.ndarray:
+    """An array-like as a matrix of real numbers. A vector is one column."""
+    if hasattr(values, "toarray"):
+        values = values.toarray()
+    try:
+        X = np.asarray(values)
+        if X.dtype.kind in "cmM":
+            raise TypeError(f"it holds {X.dtype} values")
+        X = X if X.dtype.kind in "iuf" else X.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"X must be a table of real numbers: {error}.") from None
+    if X.ndim not in (1, 2):
+        raise DataError(f"X must have rows and columns, but has shape {X.shape}.")
+    return X[:, None] if X.ndim == 1 else X
+
+
+def missing_rows(X: np.ndarray, names: tuple[str, ...], index: pd.Index) -> np.ndarray:
+    """Which rows of X have a gap. An infinity is an error."""
+    if X.dtype.kind != "f":
+        return np.zeros(len(X), bool)
+    # One matrix product finds the few rows that need a closer look.
+    missing = ~np.isfinite(X @ np.ones(X.shape[1], X.dtype))
+    suspects = X[missing]
+    for j in np.flatnonzero(np.isinf(suspects).any(axis=0)):
+        as_numbers(pd.Series(X[:, j], index, name=names[j]))
+    missing[missing] = np.isnan(suspects).any(axis=1)
+    return missing

@@ -1,0 +1,292 @@
+"""Formulas, on formulaic, without its silent habits: no row is dropped and no level is guessed."""
+
+import ast
+import builtins
+import copy
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import formulaic
+import numpy as np
+import pandas as pd
+from formulaic.errors import FormulaicError
+from formulaic.parser.types import Factor as FormulaFactor
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.layered_mapping import LayeredMapping
+from formulaic.utils.stateful_transforms import stateful_eval
+
+from jaxreg.data import expressions
+from jaxreg.data.columns import as_frame, as_numbers, column_of, holds_levels, refuse_rows
+from jaxreg.data.encoders import Columns, Encoder, Factor, numeric_matrix
+from jaxreg.errors import DataError
+
+MAX_COLUMNS = 5_000
+MAX_CELLS = 2_000_000_000
+MAX_LENGTH = 100_000
+FUNCTIONS = {name: getattr(np, name) for name in expressions.NUMPY_FUNCTIONS}
+
+
+class Side(NamedTuple):
+    """One side of a formula: its terms, each a product of (expression, is a bare column)."""
+
+    terms: tuple[tuple[tuple[str, bool], ...], ...]
+    intercept: bool
+
+    @property
+    def factors(self) -> dict[str, bool]:
+        return dict(factor for term in self.terms for factor in term)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether each term is one column as it stands."""
+        return all(len(term) == 1 and term[0][1] for term in self.terms)
+
+    def names(self, frame: pd.DataFrame, scope: Mapping[str, Any]) -> tuple[list[str], dict]:
+        """The columns that this side reads, and the values that it takes from `scope`."""
+        columns, borrowed = {}, {}
+        for expression, bare in self.factors.items():
+            for name, called in [(expression, False)] if bare else expressions.names_in(expression):
+                if bare or (name in frame.columns and not called):
+                    columns[name] = None
+                elif name in TRANSFORMS or name in FUNCTIONS:
+                    continue
+                elif name in scope:
+                    borrowed[name] = scope[name]
+                elif not hasattr(builtins, name):
+                    columns[name] = None
+        for name in columns:
+            if name not in frame.columns:
+                column_of(frame, name, "The formula")
+        return list(columns), borrowed
+
+    def check_safe(self) -> None:
+        for expression, bare in self.factors.items():
+            if not bare:
+                expressions.check_safe(expression)
+
+
+@functools.lru_cache(maxsize=64)
+def parse(formula: str, available: tuple[str, ...] = ()) -> tuple[Side, Side]:
+    """The response and the predictors of a formula. A dot stands for the `available` columns."""
+    if len(formula) > MAX_LENGTH:
+        raise DataError(f"The formula is longer than the limit of {MAX_LENGTH:,} characters.")
+    try:
+        expressions.check_expansion(formula, len(available), MAX_COLUMNS)
+        context = {"__formulaic_variables_available__": available}
+        parsed: Any = formulaic.Formula.from_spec(formula, context=context)
+    except (FormulaicError, SyntaxError, OverflowError, RecursionError) as error:
+        reason = str(error).partition("\n")[0]
+        raise DataError(f"The formula {formula!r} cannot be read: {reason}") from None
+    sides = [getattr(parsed, name, None) for name in ("lhs", "rhs")]
+    if not all(isinstance(side, formulaic.SimpleFormula) for side in sides) or not sides[0]:
+        raise DataError(f"The formula {formula!r} must have the form 'response ~ predictors'.")
+    return _side(sides[0]), _side(sides[1])
+
+
+def _side(formula: Any) -> Side:
+    terms = tuple(
+        tuple((f.expr, f.eval_method.value == "lookup") for f in term.factors)
+        for term in formula
+        if str(term) != "1"
+    )
+    return Side(terms, intercept=len(terms) < len(formula))
+
+
+@dataclass(frozen=True)
+class Formula:
+    """The predictors of a formula, with the levels and the transforms' state learnt in the fit."""
+
+    side: Side
+    variables: tuple[str, ...]
+    levels: dict[str, list[Any]]
+    state: dict[str, Any]
+    names: tuple[str, ...] = ()
+    factors: tuple[Factor, ...] = ()
+    borrowed: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def intercept(self) -> bool:
+        return self.side.intercept
+
+    def encode(self, data: Any) -> np.ndarray:
+        frame = _clean(as_frame(data), self.variables)
+        complete = frame.notna().all(axis=1).to_numpy()
+        X = np.full((len(frame), len(self.names)), np.nan)
+        if complete.any():
+            X[complete] = self._encode_complete(frame[complete])
+        return X
+
+    def _encode_complete(self, frame: pd.DataFrame) -> np.ndarray:
+        trial = replace(self, state=copy.deepcopy(self.state))
+        for expression, bare in self.side.factors.items():
+            if (levels := self.levels.get(expression)) is not None:
+                name = expression if bare else expressions.factor_column(expression)
+                if name is not None:
+                    frame = frame.assign(**{name: _as_levels(frame[name], levels)})
+                values = trial.evaluate(expression, frame)
+                unseen = ~values.isin(levels).to_numpy()
+                refuse_rows(unseen, values, "has a level that the model was not fitted with")
+                if bare:
+                    frame = frame.assign(**{expression: pd.Categorical(values.astype(object), levels)})
+            elif bare:
+                frame = frame.assign(**{expression: as_numbers(frame[expression])})
+        X, names = trial.materialize(frame)
+        if names != self.names or trial.state.keys() != self.state.keys():
+            raise DataError("The formula does not give the columns that it gave in the fit.")
+        return X
+
+    def evaluate(self, expression: str, frame: pd.DataFrame) -> Any:
+        """The levels of a factor as a Series, or the numbers of any other expression."""
+        if self.side.factors[expression]:
+            column = frame[expression]
+            return column if holds_levels(column) or expression in self.levels else column.values
+        data = LayeredMapping(dict(frame.items()), name="data")
+        scope = LayeredMapping(data, self.borrowed, FUNCTIONS, TRANSFORMS)
+        try:
+            values = stateful_eval(expression, scope, None, self.state, None)
+        except Exception as error:
+            raise DataError(f"The formula term {expression!r} failed: {error}") from None
+        kind = getattr(getattr(values, "__formulaic_metadata__", None), "kind", None)
+        values = getattr(values, "__wrapped__", values)
+        is_series = isinstance(values, pd.Series)
+        if kind is FormulaFactor.Kind.CATEGORICAL or (is_series and holds_levels(values)):
+            return pd.Series(values.array if is_series else values, frame.index, name=expression)
+        return values.to_numpy() if is_series else values
+
+    def materialize(self, frame: pd.DataFrame) -> tuple[np.ndarray, tuple[str, ...]]:
+        """The design of complete rows, without its intercept, and its column names."""
+        terms = [
+            formulaic.parser.types.Term([_factor(*factor) for factor in term])
+            for term in [(("1", False),)] * self.intercept + list(self.side.terms)
+        ]
+        categorical = FormulaFactor.Kind.CATEGORICAL
+        spec = formulaic.ModelSpec(
+            formula=formulaic.SimpleFormula(terms),
+            na_action="ignore",  # type: ignore[arg-type]
+            output="numpy",
+            transform_state=self.state,
+            encoder_state={k: (categorical, {"categories": v}) for k, v in self.levels.items()},
+        )
+        try:
+            context = {**FUNCTIONS, **self.borrowed}
+            matrix: Any = spec.get_model_matrix(frame.reset_index(drop=True), context=context)
+            X = np.asarray(matrix, np.float64)[:, self.intercept :]
+        except (FormulaicError, ValueError, TypeError) as error:
+            raise DataError(f"The formula cannot be applied to the data: {error}") from None
+        names = tuple(matrix.model_spec.column_names[self.intercept :])
+        for j in np.flatnonzero(~np.isfinite(X.sum(axis=0))):
+            column = pd.Series(X[:, j], frame.index, name=names[j])
+            refuse_rows(~np.isfinite(X[:, j]), column, "must be finite")
+        return X, names
+
+
+def _as_levels(column: pd.Series, levels: list[Any]) -> pd.Series:
+    """A column whose values are matched to levels by their text: a file gives 1 for "1"."""
+    if column.isin(levels).all():
+        return column
+    by_text = {str(level): level for level in levels}
+    codes, values = pd.factorize(column)
+    texts = [str(int(x) if isinstance(x, float) and x.is_integer() else x) for x in values]
+    matched = np.fromiter(map(by_text.get, texts, values), object, len(texts))
+    return pd.Series(matched[codes], column.index, object, column.name)
+
+
+def _factor(expression: str, bare: bool) -> FormulaFactor:
+    literal = not bare and isinstance(expressions.parse(expression).body, ast.Constant)
+    method = "lookup" if bare else "literal" if literal else "python"
+    return FormulaFactor(expression, eval_method=method)
+
+
+def _clean(frame: pd.DataFrame, variables: tuple[str, ...]) -> pd.DataFrame:
+    """The used columns, in the few types that formulaic reads correctly."""
+    columns = {}
+    for name in variables:
+        column = column_of(frame, name)
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            column = column.cat.remove_unused_categories()
+        elif holds_levels(column):
+            column = column.astype(object)
+        elif column.dtype.kind in "iu" and not column.hasnans:
+            column = column.astype(np.int64)
+        elif column.dtype.kind not in "bM" or column.hasnans:
+            column = pd.Series(as_numbers(column), frame.index)
+        columns[name] = column
+    return pd.DataFrame(columns, frame.index)
+
+
+def learn(side: Side, frame: pd.DataFrame, scope: Mapping[str, Any]) -> tuple[Encoder, np.ndarray]:
+    """The encoder of one side of a formula, and its design on `frame`, which has no gaps."""
+    variables, borrowed = side.names(frame, scope)
+    if side.is_bare and not any(holds_levels(frame[name]) for name in variables):
+        return Columns(tuple(variables), side.intercept), numeric_matrix(frame, tuple(variables))
+    frame = _clean(frame, tuple(variables))
+    encoder = Formula(side, tuple(variables), {}, {}, borrowed=borrowed)
+    widths, ordered = {}, {}
+    for expression in side.factors:
+        values = encoder.evaluate(expression, frame)
+        if isinstance(values, pd.Series):
+            encoder.levels[expression] = _levels(values, side.factors[expression])
+            ordered[expression] = values.dtype.kind in "biuf" or values.dtype == "category" and (
+                values.cat.ordered or values.cat.categories.dtype.kind in "iuf"
+            )
+            widths[expression] = len(encoder.levels[expression])
+        else:
+            widths[expression] = len(values) if isinstance(values, dict) else _width(values)
+    _check_size(side, widths, len(frame))
+    X, names = encoder.materialize(frame)
+    factors = [_describe(encoder, name, is_ordered, names) for name, is_ordered in ordered.items()]
+    return replace(encoder, names=names, factors=tuple(filter(None, factors))), X
+
+
+def _width(values: Any) -> int:
+    return math.prod(np.shape(values)[1:])
+
+
+def _levels(values: pd.Series, bare: bool) -> list[Any]:
+    """The sorted levels of a factor, unless it looks like an identifier or like spoilt numbers."""
+    levels = values.astype("category").cat.categories
+    if bare and values.dtype == object:
+        numeric = pd.to_numeric(pd.Series(levels), errors="coerce").notna().to_numpy()
+        if numeric.sum() >= 10 and 0.8 < numeric.mean() < 1:
+            problem = f"has text among its numbers (write C({values.name}) if it is a factor)"
+            refuse_rows(values.isin(levels[~numeric]).to_numpy(), values, problem)
+    if len(levels) > max(100, 0.9 * len(values)):
+        raise DataError(
+            f"The factor {values.name!r} has {len(levels):,} levels in {len(values):,} rows, so it "
+            "looks like an identifier, or like numbers held as text. Leave it out of the formula, "
+            "convert it to numbers, or pass it as cluster."
+        )
+    return levels.tolist()
+
+
+def _check_size(side: Side, widths: dict[str, int], n_rows: int) -> None:
+    sizes = {":".join(e for e, _ in t): math.prod(widths[e] for e, _ in t) for t in side.terms}
+    total = sum(sizes.values())
+    if total > MAX_COLUMNS or total * n_rows > MAX_CELLS:
+        widest = max(sizes, key=sizes.__getitem__)
+        raise DataError(
+            f"The formula expands to {total:,} columns on {n_rows:,} rows, past the limit of "
+            f"{MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. The term {widest!r} alone makes "
+            f"{sizes[widest]:,}: group its levels, or leave it out."
+        )
+
+
+def _describe(
+    encoder: Formula, expression: str, ordered: bool, names: tuple[str, ...]
+) -> Factor | None:
+    """The factor's main effect, if it has one in treatment coding."""
+    levels = encoder.levels[expression]
+    known = set(names)
+    terms = [
+        next((t for t in (f"{expression}[T.{x}]", f"{expression}[{x}]") if t in known), None)
+        for x in levels
+    ]
+    bare = encoder.side.factors[expression]
+    baseline_coded = terms.count(None) == 1 and any("[T." in (term or "") for term in terms)
+    if terms.count(None) and not baseline_coded:
+        return None
+    column = expression if bare else expressions.factor_column(expression) or expression
+    return Factor(expression, column, levels, terms, bool(ordered))

@@ -1,0 +1,124 @@
+"""Turns a response into the numbers that a loss expects."""
+
+import math
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxreg.data.columns import as_numbers, column_of, holds_levels, refuse_rows
+from jaxreg.data.encoders import Encoder, numeric_matrix
+from jaxreg.errors import DataError, OptionError, listing, suggestion
+
+
+class Coding(NamedTuple):
+    """What a loss expects of its response."""
+
+    loss: str
+    y_range: tuple[float, float]
+    labels: bool
+    """Whether two labels of any kind become 0 and 1."""
+    event: Any = None
+
+
+class Response(NamedTuple):
+    y: np.ndarray
+    outcome: "Outcome"
+
+
+class Outcome(NamedTuple):
+    """How to read the response from a table."""
+
+    columns: tuple[str, ...]
+    classes: tuple[Any, Any] | None = None
+    """The label of a non-event and that of the event, if the response has two values."""
+    codes: tuple[float, float] = (0.0, 1.0)
+    """What the loss sees for each class."""
+    encoder: Encoder | None = None
+    """For a transformed response, what makes it from the table's columns."""
+
+    @property
+    def name(self) -> str:
+        return " + ".join(self.columns)
+
+    def read(self, frame: pd.DataFrame) -> np.ndarray:
+        """The response of new rows, with NaN for gaps."""
+        if self.encoder is not None:
+            y = self.encoder.encode(frame)
+        elif self.classes is not None and self.codes != self.classes:
+            return mark_events(column_of(frame, self.columns[0]), self.classes)
+        else:
+            y = numeric_matrix(frame, self.columns)
+        return y[:, 0] if y.shape[1] == 1 else y
+
+
+def encode_response(table: pd.DataFrame, coding: Coding, encoder: Encoder | None = None) -> Response:
+    """The response of a table without gaps: shape (rows,), or (rows, columns) for several."""
+    outcome = Outcome(tuple(table.columns), encoder=encoder)
+    if table.shape[1] > 1:
+        y = np.column_stack([as_numbers(column) for _, column in table.items()])
+        return Response(y, outcome)
+    column = table.iloc[:, 0]
+    classes = _classes(column, coding)
+    if classes is not None:
+        return Response(mark_events(column, classes), outcome._replace(classes=classes))
+    if coding.event is not None:
+        raise OptionError(f"event= is for a binary loss and two labels, not for {column.name!r}.")
+    y = np.array(as_numbers(column))
+    low, high = coding.y_range
+    if low == sys.float_info.min:
+        span = "above 0"
+    else:
+        span = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+    refuse_rows((y < low) | (y > high), column, f"must be {span} for the {coding.loss} loss")
+    ends = [int(y.argmin()), int(y.argmax())]
+    if y[ends[0]] < y[ends[1]] and np.isin(y, y[ends]).all() and not coding.labels:
+        outcome = outcome._replace(classes=tuple(column.iloc[ends].tolist()), codes=tuple(y[ends].tolist()))
+    return Response(y, outcome)
+
+
+def mark_events(column: pd.Series, classes: tuple[Any, Any]) -> np.ndarray:
+    """1 for the event, 0 for the other label, and NaN for a gap."""
+    others, events = ((column == label).to_numpy(bool, na_value=False) for label in classes)
+    gaps = column.isna().to_numpy()
+    refuse_rows(~(events | others | gaps), column, f"must be {classes[0]!r} or {classes[1]!r}")
+    return np.where(gaps, np.nan, events)
+
+
+def _classes(column: pd.Series, coding: Coding) -> tuple[Any, Any] | None:
+    text = holds_levels(column)
+    if not (coding.labels or text):
+        return None
+    if not text:
+        as_numbers(column)
+    found = column.unique()
+    if len(found) > 2 and not text:
+        return None
+    ordered = isinstance(found, pd.Categorical) and found.ordered
+    labels = (found.sort_values() if ordered else found).tolist()
+    if not ordered:
+        labels.sort(key=lambda value: (isinstance(value, str), value))
+    if not text and any(0 < value < 1 for value in labels):
+        return None
+    if len(labels) == 1 and coding.labels:
+        raise DataError(
+            f"The response {column.name!r} has one class only ({labels[0]!r} in every row). "
+            f"The {coding.loss} loss needs both events and non-events."
+        )
+    if len(labels) != 2:
+        if coding.labels:
+            raise DataError(
+                f"The response {column.name!r} has {len(labels)} labels ({listing(labels, 5)}), "
+                f"and the {coding.loss} loss needs two."
+            )
+        return None
+    if coding.event is None:
+        return labels[0], labels[1]
+    if coding.event not in labels:
+        raise DataError(
+            f"The event {coding.event!r} is not a label of {column.name!r}. "
+            + suggestion(coding.event, labels)
+        )
+    event = labels.index(coding.event)
+    return labels[1 - event], labels[event]

@@ -1,0 +1,109 @@
+"""The errors and warnings that jaxreg raises, and helpers for wording them."""
+
+import difflib
+import numbers
+import sys
+import warnings
+from collections.abc import Collection, Iterable
+from types import FrameType
+from typing import Any
+
+
+class JaxregError(Exception):
+    """Base of every error that jaxreg raises on purpose."""
+
+
+class OptionError(JaxregError, ValueError):
+    """An argument is invalid, or cannot be combined with another."""
+
+
+class DataError(JaxregError, ValueError):
+    """The data or the formula cannot be used as they are."""
+
+
+class LossError(JaxregError, ValueError):
+    """A loss function cannot be traced or differentiated."""
+
+
+class ConstraintError(JaxregError, ValueError):
+    """A constraint cannot be read, or cannot be met."""
+
+
+class ConvergenceError(JaxregError):
+    """A solver stopped short of a minimum."""
+
+
+class SeparationError(ConvergenceError):
+    """The loss keeps falling as some coefficients grow, so no finite estimate exists."""
+
+
+class DeviceError(JaxregError):
+    """A device is absent, or too small for the job."""
+
+
+class ConfigError(JaxregError, ValueError):
+    """An experiment config, its output folder or a saved model is unusable."""
+
+
+class JaxregWarning(UserWarning):
+    """Advice that stops nothing."""
+
+
+def warn(message: str) -> None:
+    """Issue a `JaxregWarning` that points at the caller's line, not at jaxreg's."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in INTERNAL_MODULES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, JaxregWarning, stacklevel=level)
+
+
+INTERNAL_MODULES = ("jaxreg", "contextlib", "functools")
+
+
+def listing(names: Iterable[object], most: int = 10) -> str:
+    """The names joined by commas, cut short after `most`."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def suggestion(name: object, valid: Iterable[object]) -> str:
+    """A sentence with the valid name nearest to `name`, or with the valid names if none is near."""
+    by_folded = {str(option).casefold(): str(option) for option in valid}
+    near = difflib.get_close_matches(str(name).casefold()[:200], by_folded, n=1)
+    if near:
+        return f"Did you mean {by_folded[near[0]]!r}?"
+    return f"Choose from: {listing(by_folded.values(), 15)}."
+
+
+def check_choice(option: str, value: Any, valid: Collection[str]) -> None:
+    """Refuse a `value` that is not one of the `valid` names."""
+    if not isinstance(value, str) or value not in valid:
+        raise OptionError(f"Unknown {option} {value!r}. {suggestion(value, valid)}")
+
+
+def check_count(option: str, value: Any, least: int = 1, most: float = float("inf")) -> int:
+    """`value` as an int, if it is a whole number in the range."""
+    whole = isinstance(value, numbers.Real) and not isinstance(value, bool) and value % 1 == 0
+    if not whole or not least <= value <= most:
+        span = f"of at least {least}" if most == float("inf") else f"from {least} to {most:,}"
+        raise OptionError(f"{option} must be a whole number {span}, not {value!r}.")
+    return int(value)
+
+
+def check_between(
+    option: str, value: Any, low: float, high: float = float("inf"), *, closed: bool = False
+) -> float:
+    """`value` as a float, if it is finite and between the limits (or on one, when `closed`)."""
+    try:
+        number = float("nan") if isinstance(value, str | bool) else float(value)
+    except (TypeError, ValueError):
+        number = float("nan")
+    if low < number < high or (closed and number in (low, high) and abs(number) != float("inf")):
+        return number
+    if high == float("inf"):
+        span = f"of at least {low:g}" if closed else f"above {low:g}"
+    else:
+        span = f"{'' if closed else 'strictly '}between {low:g} and {high:g}"
+    raise OptionError(f"{option} must be a number {span}, not {value!r}.")

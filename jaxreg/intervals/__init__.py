@@ -1,0 +1,1 @@
+"""Intervals from replicates, and intervals and tests that hold under constraints."""

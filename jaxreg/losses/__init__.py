@@ -1,0 +1,45 @@
+"""The built-in losses, and the way from a name or a function to a `Loss`."""
+
+from collections.abc import Callable
+
+from jaxreg.errors import LossError, check_choice
+from jaxreg.losses.definition import Loss, RowFunction, from_function, loss
+from jaxreg.losses.likelihoods import (
+    gamma,
+    logistic,
+    negative_binomial,
+    poisson,
+    probit,
+    squared,
+    tweedie,
+)
+from jaxreg.losses.robust import expectile, huber, quantile
+
+__all__ = [
+    "Loss",
+    "expectile",
+    "gamma",
+    "huber",
+    "logistic",
+    "loss",
+    "negative_binomial",
+    "poisson",
+    "probit",
+    "quantile",
+    "squared",
+    "tweedie",
+]
+
+BUILT_IN: dict[str, Callable[..., Loss]] = {
+    name: globals()[name] for name in __all__ if name.casefold() != "loss"
+}
+
+
+def as_loss(given: str | RowFunction) -> Loss:
+    """The loss that a name, a function or a `Loss` stands for."""
+    if isinstance(given, str):
+        check_choice("loss", given, BUILT_IN)
+        return BUILT_IN[given]()
+    if not callable(given):
+        raise LossError(f"loss must be a name or a function (eta, y), not {given!r}.")
+    return given() if given in BUILT_IN.values() else from_function(given)

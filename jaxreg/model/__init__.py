@@ -1,0 +1,1 @@
+"""The public objects: the only place where names and tables meet arrays."""

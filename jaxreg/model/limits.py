@@ -1,0 +1,50 @@
+"""What the intervals of a fit and of a bootstrap share: levels, sides, ranges and tables."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxreg.errors import check_between, check_choice
+from jaxreg.intervals import wald
+
+SHRUNKEN = (
+    "A penalty biases the estimates toward zero, so no interval or p-value is given: it would not "
+    "cover the true coefficients."
+)
+
+
+def tail_of(level: float, side: str) -> float:
+    """The probability with which each limit may miss."""
+    check_choice("side", side, ("both", "lower", "upper"))
+    return (1 - check_between("level", level, 0, 1)) / (2 if side == "both" else 1)
+
+
+def finish(
+    limits: np.ndarray, estimate: np.ndarray, side: str, ranges: np.ndarray | None
+) -> np.ndarray:
+    """Open the side that was not asked for, and keep within the feasible `ranges`."""
+    limits = limits.copy()
+    if side != "both":
+        limits[int(side == "lower")] = np.inf if side == "lower" else -np.inf
+    if ranges is not None:
+        lower, upper = np.clip(limits, *ranges)
+        limits = np.array([np.minimum(lower, estimate), np.maximum(upper, estimate)])
+    return np.where(np.isnan(estimate), np.nan, limits)
+
+
+def as_frame(limits: np.ndarray, index: Any) -> pd.DataFrame:
+    return pd.DataFrame({"lower": limits[0], "upper": limits[1]}, index)
+
+
+def coefficient_table(
+    coef: pd.Series, se: pd.Series, statistic: pd.Series, df: Any, limits: pd.DataFrame
+) -> pd.DataFrame:
+    name = "z" if np.isinf(df).all() else "t"
+    columns = {"estimate": coef, "se": se, name: statistic}
+    return pd.DataFrame({**columns, "p_value": wald.p_values(statistic, df), **limits})
+
+
+def shown(table: pd.DataFrame) -> pd.DataFrame:
+    """A table without the columns that are empty for this kind of fit."""
+    return table.dropna(axis=1, how="all")

@@ -1,0 +1,87 @@
+"""Predictions for new rows: all that a model needs once its training data are gone."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxreg.data import columns as col
+from jaxreg.data.encoders import INTERCEPT, Encoder
+from jaxreg.data.response import Outcome
+from jaxreg.data.sample import RowOptions, offsets
+from jaxreg.errors import DataError, OptionError, check_between, check_choice
+from jaxreg.losses import Loss
+from jaxreg.losses.tracing import Mean
+
+KINDS = ("mean", "linear", "rate", "class")
+
+
+class NewRows(NamedTuple):
+    X: np.ndarray
+    """Without the intercept."""
+    offset: np.ndarray
+    index: pd.Index | None
+
+
+@dataclass(frozen=True)
+class Predictor:
+    encoder: Encoder
+    coef: np.ndarray
+    """With 0 for a redundant term."""
+    loss: Loss
+    mean: Mean | None
+    outcome: Outcome
+    columns: RowOptions
+
+    @property
+    def terms(self) -> list[str]:
+        return [INTERCEPT] * self.encoder.intercept + list(self.encoder.names)
+
+    def read(self, new: Any, kind: str, offset: Any = None, exposure: Any = None) -> NewRows:
+        """Encode new data. An offset or exposure comes from its argument, or else its column."""
+        check_choice("kind", kind, KINDS)
+        X = self.encoder.encode(new)
+        labelled = isinstance(new, pd.DataFrame)
+        frame = col.as_frame(new) if col.is_frame(new) else pd.DataFrame(index=range(len(X)))
+        per_row = {}
+        for role, given in (("offset", offset), ("exposure", exposure)):
+            source = getattr(self.columns, role) if given is None else given
+            if source is None or (role == "exposure" and kind == "rate"):
+                continue
+            if source is True:
+                raise DataError(f"The model was fitted with an {role} array, so give {role}= too.")
+            values = np.full(len(X), source) if isinstance(source, int | float) else source
+            per_row[role] = col.as_column(values, role, frame, labelled)
+        total, log_exposure = offsets(per_row, len(X))
+        total = total if log_exposure is None else total + log_exposure
+        return NewRows(X, total, frame.index if labelled else None)
+
+    def eta(self, rows: NewRows) -> np.ndarray:
+        intercept = self.encoder.intercept
+        return rows.X @ self.coef[intercept:] + (self.coef[0] if intercept else 0) + rows.offset
+
+    def convert(self, eta: np.ndarray, kind: str, threshold: float | None = None) -> np.ndarray:
+        """Linear predictors as means or as classes. Without a declared mean they stay as they are."""
+        values = eta if kind == "linear" or self.mean is None else self.mean(eta)
+        if kind != "class":
+            if threshold is not None:
+                raise OptionError('threshold goes with kind="class".')
+            return values
+        classes = self.outcome.classes or ((0, 1) if self.loss.binary else None)
+        if classes is None:
+            raise OptionError(f"Classes need a response with two values, not {self.outcome.name!r}.")
+        if threshold is None and self.mean is None:
+            raise OptionError(
+                f"The loss {self.loss.name!r} declares no mean, so eta is not a probability. Give "
+                "threshold=, the eta from which a row counts as an event."
+            )
+        if threshold is None:
+            threshold = 0.5 if self.loss.binary else sum(self.outcome.codes) / 2
+        elif self.loss.binary:
+            threshold = check_between("threshold", threshold, 0, 1, closed=True)
+        labels = pd.Series(classes).to_numpy()[(values >= threshold).astype(int)]
+        if (gaps := np.isnan(values)).any():
+            labels = labels.astype(float if labels.dtype.kind in "iuf" else object)
+            labels[gaps] = np.nan
+        return labels

@@ -1,0 +1,133 @@
+"""Changes the user's columns into well-conditioned working ones, and finds the redundant terms."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.objective import products
+
+WELL_CONDITIONED = 1e-5
+"""Above this least eigenvalue of the scaled Gram matrix, normal equations keep 11 digits."""
+RANK_TOLERANCE = 1e-11
+"""On unit, uncentred columns. NIST's Filip polynomial, which has full rank, is at 6e-10."""
+
+
+class Design(NamedTuple):
+    """Working columns `X`, and the way back: the user's coefficients are `basis @ coef`."""
+
+    X: np.ndarray
+    basis: np.ndarray
+    centred: np.ndarray
+    """Every term less a typical value. It is X itself unless the columns were nearly dependent."""
+    redundant: np.ndarray
+    """The terms that were left out."""
+    entangled: np.ndarray
+    """Those, and the terms that they are combinations of."""
+
+
+def condition(
+    columns: np.ndarray,
+    intercept: bool,
+    shares: np.ndarray,
+    rounding: np.ndarray,
+    ridge: np.ndarray | None = None,
+) -> Design:
+    """Centre the columns and, only if they are nearly dependent, whiten them by QR.
+
+    Args:
+        columns: the design without its intercept, shape (rows, columns).
+        shares: each row's weight, summing to 1.
+        rounding: the relative precision in which each column was given.
+        ridge: for a penalised fit, the root of each term's ridge strength. Every term is then
+            kept, since the penalty decides between those that are redundant.
+    """
+    n, p = len(columns), columns.shape[1] + intercept
+    # A median, so that dummy columns keep their zeros and an outlier moves nothing.
+    probe = np.sort(columns[:: max(1, n // 256)], axis=0)
+    centre = probe[len(probe) // 2].astype(float) if intercept else np.zeros(p)
+    X, squares = _centred(columns, centre, intercept)
+    basis, shift = np.eye(p), np.r_[[0.0] * intercept, centre]
+    basis[0] -= shift
+    tolerance = np.maximum(RANK_TOLERANCE, 2 * np.r_[[0.0] * intercept, rounding])
+    none = np.zeros(p, bool)
+
+    stride = n // max(8192, 16 * p)
+    if stride > 1:
+        # Where some of the rows are well conditioned and the others hold no outlier, all are.
+        part = products.gram(X[::stride], shares[::stride] / shares[::stride].sum())
+        typical = (squares / n <= 10 * np.diag(part)).all() and shares.max() <= 100 * shares.min()
+        if typical and _well_conditioned(part, shift, tolerance):
+            return Design(X, basis, X, none, none)
+    if _well_conditioned(products.gram(X, shares), shift, tolerance):
+        return Design(X, basis, X, none, none)
+    if ridge is not None and not ridge.any():
+        return Design(X, basis, X, none, none)
+
+    R = _triangle(X, shares)
+    if ridge is None:
+        redundant, entangled = _dependence(R + np.outer(R[:, 0], shift), tolerance)
+    else:
+        R, redundant, entangled = np.vstack([R, np.diag(ridge)]), none, none
+    whiten = np.zeros((p, p - redundant.sum()))
+    whiten[~redundant] = np.linalg.inv(np.linalg.qr(R[:, ~redundant], mode="r"))
+    return Design(X @ whiten, basis @ whiten, X, redundant, entangled)
+
+
+def _centred(columns: np.ndarray, centre: np.ndarray, intercept: bool) -> tuple[np.ndarray, ...]:
+    """A float64 copy with the intercept in front, and the sum of squares of each column."""
+    shape = len(columns), columns.shape[1] + intercept
+    X = np.empty(shape, order="F" if columns.flags.f_contiguous else "C")
+
+    def fill(rows: slice) -> np.ndarray:
+        X[rows, :intercept] = 1
+        np.subtract(columns[rows], centre, out=X[rows, intercept:])
+        return np.einsum("ij,ij->j", X[rows], X[rows])
+
+    blocks = list(products.blocks(X))
+    if len(blocks) < 8:
+        return X, sum(map(fill, blocks), np.zeros(shape[1]))
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        return X, sum(pool.map(fill, blocks), np.zeros(shape[1]))
+
+
+def _well_conditioned(gram: np.ndarray, shift: np.ndarray, tolerance: np.ndarray) -> bool:
+    norms = np.sqrt(np.diag(gram))
+    if not (norms > 1e4 * tolerance * np.abs(shift)).all():
+        return False
+    try:
+        np.linalg.cholesky(gram / np.outer(norms, norms) - WELL_CONDITIONED * np.eye(len(gram)))
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _triangle(X: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """R of the QR factorisation of the weighted rows."""
+    R = np.empty((0, X.shape[1]))
+    for rows in products.blocks(X):
+        R = np.linalg.qr(np.vstack([R, X[rows] * np.sqrt(shares[rows, None])]), mode="r")
+    return R
+
+
+def _dependence(R: np.ndarray, tolerance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From the left, as R does, the columns that are combinations of those kept before them."""
+    p = R.shape[1]
+    norms = np.linalg.norm(R, axis=0)
+    units = R / np.where(norms > 0, norms, 1)
+    redundant, entangled = np.zeros(p, bool), np.zeros(p, bool)
+    # Row k of `frame` is an orthonormal direction, and row k of `recipes` makes it from columns.
+    frame, recipes, rank = np.zeros((len(R), len(R))), np.zeros((len(R), p)), 0
+    for j in range(p):
+        rest, recipe = units[:, j], np.eye(1, p, j)[0]
+        for _ in range(2):
+            along = frame[:rank] @ rest
+            rest, recipe = rest - along @ frame[:rank], recipe - along @ recipes[:rank]
+        size = np.linalg.norm(rest)
+        if size > np.linalg.norm(recipe * tolerance):
+            frame[rank], recipes[rank], rank = rest / size, recipe / size, rank + 1
+        else:
+            redundant[j] = True
+            entangled |= np.abs(recipe) > 1e4 * tolerance[j]
+    return redundant, entangled

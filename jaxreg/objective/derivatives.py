@@ -1,0 +1,110 @@
+"""The objective's value, gradient and Hessian: autodiff on each row, and then matrix products."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.backend import Array, namespace, padded_size
+from jaxreg.losses.tracing import RowTerms
+from jaxreg.objective.problem import Problem
+
+
+class Expansion(NamedTuple):
+    """The objective at a point, with the row terms that it was made from."""
+
+    value: Array
+    gradient: Array
+    """Of the smooth part: lasso terms count in `value` alone."""
+    eta: Array
+    terms: RowTerms
+
+
+def expand(problem: Problem, coef: Array) -> Expansion:
+    eta, shares = problem.eta(coef), problem.shares
+    terms = problem.terms(eta)
+    value = shares @ terms.value + penalty(problem, coef)
+    gradient = problem.combine(shares * terms.slope) + ridge_gradient(problem, coef)
+    if problem.firth is not None:
+        firth = _firth(problem, coef)
+        value, gradient = value + firth.value, gradient + firth.gradient
+        terms = terms._replace(curvature=terms.curvature * (1 + firth.curvature_gain))
+    return Expansion(value, gradient, eta, terms)
+
+
+def objective(problem: Problem, coef: Array) -> Array:
+    """The value alone, without Firth's term."""
+    return problem.shares @ problem.terms(problem.eta(coef)).value + penalty(problem, coef)
+
+
+def hessian(problem: Problem, curvature: Array) -> Array:
+    """The Hessian of the smooth part, given each row's curvature."""
+    ridge = 0 if problem.ridge is None else 2 * problem.ridge.matrix.T @ problem.ridge.matrix
+    return problem.gram(problem.shares * curvature) + ridge
+
+
+def penalty(problem: Problem, coef: Array) -> Array:
+    ridge, relations = problem.ridge, problem.relations
+    value = 0.0 if ridge is None else ((ridge.matrix @ coef + ridge.shift) ** 2).sum()
+    return value + relations.cost(coef) if relations is not None and problem.lasso else value
+
+
+def ridge_gradient(problem: Problem, coef: Array) -> Array:
+    ridge = problem.ridge
+    return 0 * coef if ridge is None else 2 * (ridge.matrix @ coef + ridge.shift) @ ridge.matrix
+
+
+def dispersion(problem: Problem, terms: RowTerms) -> Array:
+    """The variance of the slopes over their mean curvature: about 1 for a right likelihood.
+
+    Over the number of rows, it is the Newton decrement of a step of one standard error.
+    """
+    return problem.shares @ terms.slope**2 / (problem.counts @ abs(terms.curvature)) * problem.total
+
+
+class Smoothed(NamedTuple):
+    """Derivatives of the loss averaged over `eta - width` to `eta + width`, which has no kinks."""
+
+    slope: Array
+    curvature: Array
+    sharpening: Array
+    """How the slope changes as the width falls to zero, to first order."""
+
+
+def smooth(problem: Problem, eta: Array, width: Array) -> Smoothed:
+    xp = namespace(eta)
+    above, below = eta + width, eta - width
+    high, low, span = problem.terms(above), problem.terms(below), above - below
+    # A difference of values loses digits as the width shrinks; the end slopes bound the damage.
+    bounds = xp.minimum(low.slope, high.slope), xp.maximum(low.slope, high.slope)
+    slope = xp.clip((high.value - low.value) / span, *bounds)
+    return Smoothed(slope, (high.slope - low.slope) / span, slope - (high.slope + low.slope) / 2)
+
+
+class Firth(NamedTuple):
+    value: Array
+    gradient: Array
+    curvature_gain: Array
+    """The term acts like this much more weight on each row, which is near its true Hessian."""
+
+
+def _firth(problem: Problem, coef: Array) -> Firth:
+    """Minus half the log determinant of the information, and its autodiff gradient."""
+    if namespace(coef) is jnp:
+        return _traced_firth(problem, coef)
+    n = len(problem.y)
+    padded = problem.recentred(0 * coef, np.eye(len(coef)), padded_size(n), np.float64)
+    value, gradient, gain = map(np.asarray, _traced_firth(padded, coef))
+    return Firth(value, gradient, gain[:n])
+
+
+@jax.jit
+def _traced_firth(problem: Problem, coef: Array) -> Firth:
+    def term(coef: Array, gain: Array) -> Array:
+        curvature = problem.terms(problem.eta(coef)).curvature * (1 + gain)
+        root = jnp.linalg.cholesky(problem.gram(problem.shares * curvature))
+        return -problem.firth * jnp.log(jnp.diag(root)).sum() / problem.total
+
+    value, (gradient, pull) = jax.value_and_grad(term, (0, 1))(coef, jnp.zeros(len(problem.y)))
+    return Firth(value, gradient, jnp.where(problem.counts > 0, -2 * pull / problem.shares, 0))

@@ -1,0 +1,90 @@
+"""Runs a compiled program over many lanes, in chunks that fit in memory, on every device at once."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxreg.backend import float64, pad_rows
+from jaxreg.errors import DeviceError
+from jaxreg.resampling.devices import cpu_cores, memory_budget
+
+
+class Job(NamedTuple):
+    program: Callable[[Any, Any], Any]
+    """Takes `shared` and a chunk of lanes, and returns arrays with one entry a lane."""
+    shared: Any
+    lane_bytes: int
+    cpu_lanes: int
+    """The chunk that is fastest on a CPU, where cache matters more than memory."""
+
+
+def run_job(
+    job: Job, lanes: Any, devices: Sequence[jax.Device], progress: Callable[[int], Any] = int
+) -> Any:
+    """The program's results for all the lanes, as NumPy arrays."""
+    n = len(jax.tree.leaves(lanes)[0])
+    shared = [jax.device_put(job.shared, device) for device in devices]
+    room = max(1, memory_budget(devices[0]) // job.lane_bytes)
+    if devices[0].platform == "cpu":
+        # XLA runs most of a chunk on one core, so each core gets a chunk of its own. The size
+        # does not depend on n, so a replicate is the same to the last bit in a longer run.
+        size = _power_of_two(min(job.cpu_lanes, max(1, room // 2)))
+        workers = max(len(devices), min(cpu_cores(), room // size))
+    else:
+        size, workers = _power_of_two(min(room, 2 * -(-n // len(devices)) - 1, 16384)), len(devices)
+    while True:
+        try:
+            return _run_chunks(job.program, shared, lanes, size, workers, progress)
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            if size == 1:
+                raise DeviceError(f"One replicate does not fit in {devices[0]}'s memory.") from None
+            size //= 2
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << (most.bit_length() - 1)
+
+
+def _run_chunks(
+    program: Callable[[Any, Any], Any],
+    shared: list[Any],
+    lanes: Any,
+    size: int,
+    workers: int,
+    progress: Callable[[int], Any],
+) -> Any:
+    n = len(jax.tree.leaves(lanes)[0])
+
+    @float64()
+    def run_chunk(first: int) -> Any:
+        count = min(size, n - first)
+        chunk = jax.tree.map(lambda array: pad_rows(array[first : first + size], size), lanes)
+        result = program(shared[first // size % len(shared)], chunk)
+        result = jax.tree.map(lambda array: np.asarray(array)[:count], result)
+        progress(count)
+        return result
+
+    if n <= size:
+        return run_chunk(0)
+    with ThreadPoolExecutor(workers) as pool:
+        results = list(pool.map(run_chunk, range(0, n, size)))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
+
+
+@contextmanager
+def progress_bar(total: int, label: str) -> Iterator[Callable[[int], Any]]:
+    """A function to call with each count of finished lanes. Only a long run on a terminal shows."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield int
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=total, desc=label, unit=" replicates", delay=1, leave=False) as bar:
+        yield bar.update

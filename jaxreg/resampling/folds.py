@@ -1,0 +1,84 @@
+"""Cross-validation: assigns rows to folds, and solves every fold along a path of penalties."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from jaxreg.backend import pad_rows, padded_size
+from jaxreg.errors import ConvergenceError, OptionError
+from jaxreg.inference.estimate import Estimate
+from jaxreg.objective.problem import Problem
+from jaxreg.resampling.frame import Frame
+from jaxreg.resampling.plans import Plan
+from jaxreg.resampling.refit import at_fit, in_stages
+from jaxreg.resampling.schemes import Folds
+from jaxreg.resampling.stages import stages
+
+STALE = 8
+"""When a strength takes this many iterations, the shared curvature is renewed."""
+
+
+def spread_evenly(
+    strata: np.ndarray, clusters: Sequence[np.ndarray], shares: Sequence[float], seed: int
+) -> np.ndarray:
+    """A random part for each row, in these `shares`, even in `strata` and with clusters whole."""
+    units = _linked(clusters) if clusters else np.arange(len(strata))
+    level = np.bincount(units, strata) / np.bincount(units)
+    if len(level) < len(shares):
+        what = "unlinked clusters" if clusters else "rows"
+        raise OptionError(f"{len(level)} {what} cannot be split into {len(shares)} parts.")
+    random = np.random.default_rng(seed)
+    order = np.lexsort((random.random(len(level)), level))
+    # Deal along that order: part k's turns come at even steps of 1 / share.
+    sizes = np.diff(np.round(np.cumsum([0, *shares]) * len(level)).astype(int))
+    if not sizes.all():
+        raise OptionError(f"A share of {min(shares):g} of {len(level):,} leaves a part empty.")
+    turns = np.concatenate([(np.arange(size) + random.random()) / size for size in sizes])
+    part = np.empty(len(level), int)
+    part[order] = np.repeat(np.arange(len(sizes)), sizes)[np.argsort(turns)]
+    return part[units]
+
+
+def _linked(clusters: Sequence[np.ndarray]) -> np.ndarray:
+    """Groups of rows that share no cluster of either kind with another group."""
+    if len(clusters) == 1:
+        return clusters[0]
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    first, second = clusters[0], clusters[1] + clusters[0].max() + 1
+    links = coo_array((np.ones(len(first)), (first, second)), (second.max() + 1,) * 2)
+    return connected_components(links, directed=False)[1][first]
+
+
+def solve_path(
+    first: Estimate, problems: Sequence[Problem], fold: np.ndarray, devices: Sequence[jax.Device]
+) -> np.ndarray:
+    """Working coefficients, shape (problems, folds + 1, p). The last lane has all the rows.
+
+    `first` is the fit of the first problem. The others differ from it in their penalties alone.
+    """
+    n_lanes, size, counts = fold.max() + 2, padded_size(len(fold)), first.problem.counts
+    frequency = pad_rows(counts.astype("u1" if counts.max() < 256 else float), size, 0)
+    plan = Plan("folds", "folds", Folds(pad_rows(fold.astype(np.int32), size), frequency))
+    frame, on_cpu = Frame(first, plan), devices[0].platform == "cpu"
+    lanes, found = at_fit(frame, np.arange(n_lanes, dtype=np.uint64)), []
+    for number, problem in enumerate(problems, 1):
+        jobs = (job._replace(cpu_lanes=2 * n_lanes - 1) for job in stages(frame, on_cpu, problem))
+        solved = in_stages(jobs, lanes, devices[:1])
+        if not solved.converged.all():
+            raise ConvergenceError(
+                f"The path did not converge at strength {number} of {len(problems)}. A fold may "
+                "be separated: use larger alphas, or fewer folds."
+            )
+        found.append(frame.coefficients(solved.coef))
+        u = solved.coef
+        if solved.iterations.max() >= STALE and first.outcome.method != "interior":
+            solution = first.outcome.solution._replace(coef=found[-1][-1])
+            renewed = replace(first, problem=problem, outcome=first.outcome._replace(solution=solution))
+            frame = Frame(renewed, plan)
+            u = np.linalg.solve(renewed.root, (found[-1] - renewed.coef).T).T
+        lanes = lanes._replace(coef=u, multipliers=solved.multipliers)
+    return np.array(found)

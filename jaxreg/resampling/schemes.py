@@ -1,0 +1,229 @@
+"""How each scheme turns a random stream into new row counts or a new response, on the device.
+
+Arrays are padded to `size`, and what is drawn for the real rows does not depend on the padding.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg import draws
+from jaxreg.backend import Array
+
+STATIC = {"static": True}
+POISSON_CDF = np.cumsum([math.exp(-1) / math.factorial(k) for k in range(12)])
+ROOT_5 = math.sqrt(5)
+WILD_WEIGHTS = {
+    "rademacher": ([-1.0, 1.0], [0.5]),
+    "mammen": ([(1 - ROOT_5) / 2, (1 + ROOT_5) / 2], [(ROOT_5 + 1) / (2 * ROOT_5)]),
+    "webb": (
+        [sign * math.sqrt(k / 2) for sign in (-1, 1) for k in (1, 2, 3)],
+        [k / 6 for k in range(1, 6)],
+    ),
+}
+"""The values of each distribution, and the cumulative probabilities between them."""
+
+
+class Draw(NamedTuple):
+    """What a replicate changes: the counts, or the response."""
+
+    counts: Array | None = None
+    y: Array | None = None
+
+
+class Scheme(Protocol):
+    def draw(self, stream: Array) -> Draw: ...
+
+
+def pytree(cls: Any) -> Any:
+    return jax.tree_util.register_dataclass(dataclass(frozen=True)(cls))
+
+
+def _lookup(bits: Array, cumulative: Any) -> Array:
+    """How many of the cumulative probabilities each word is above."""
+    top = (bits >> 32).astype(jnp.uint32)
+    return sum((top >= np.uint32(p * 2**32)).astype(jnp.int32) for p in cumulative)
+
+
+@pytree
+class Units:
+    """The `n` things that are drawn. Unit `t` is an occurrence of row `owner[t]`, or of row `t`."""
+
+    n: Array
+    owner: Array | None
+    slots: int = field(metadata=STATIC)
+    size: int = field(metadata=STATIC)
+
+    def real(self) -> Array:
+        return jnp.arange(self.slots, dtype=jnp.int32) < self.n
+
+    def rows(self, units: Array) -> Array:
+        return units if self.owner is None else self.owner[units]
+
+    def tally(self, picks: Array, dtype: Any) -> Array:
+        """How often each row is among the units that the real slots picked."""
+        return (
+            jnp.zeros(self.size, dtype)
+            .at[self.rows(picks)]
+            .add(self.real().astype(dtype), mode="promise_in_bounds", wrap_negative_indices=False)
+        )
+
+    def average(self, values: Array) -> Array:
+        """For each row, the mean over its units."""
+        if self.owner is None:
+            return values
+        ones = self.real().astype(float)
+        sums, counts = (jax.ops.segment_sum(v, self.owner, self.size) for v in (ones * values, ones))
+        return sums / jnp.maximum(counts, 1)
+
+
+@pytree
+class Pairs:
+    """Draws units with replacement; with strata, slot `t` draws from `span[t]` units at `first[t]`."""
+
+    units: Units
+    first: Array | None = None
+    span: Array | None = None
+    repeated: bool = field(default=False, metadata=STATIC)
+
+    def draw(self, stream: Array) -> Draw:
+        bits = draws.words(stream, self.units.slots)
+        if self.first is None:
+            picks = draws.below(bits, self.units.n)
+        else:
+            picks = self.first + draws.below(bits, self.span)
+        # A row that occurs once is drawn 256 times with a probability below 1e-500.
+        return Draw(self.units.tally(picks, jnp.int32 if self.repeated else jnp.uint8))
+
+
+@pytree
+class Splitting:
+    """Pairs for rows with large frequencies: halve each range of rows, and split its draws."""
+
+    order: Array
+    """Each row's place when the rows are sorted by stratum."""
+    cumulative: Array
+    """The frequencies before each place."""
+    low: Array
+    high: Array
+    """The range of places in each place's stratum."""
+
+    def draw(self, stream: Array) -> Draw:
+        places, mass = jnp.arange(len(self.low)), self.cumulative
+
+        def halve(level: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            low, high, count = carry
+            middle = (low + high) // 2
+            share = (mass[middle] - mass[low]) / jnp.maximum(mass[high] - mass[low], 1)
+            key = jax.random.fold_in(draws.key(stream), level)
+            left = jax.random.binomial(key, count * (places == low), share, dtype=float)[low]
+            is_left = places < middle
+            count = jnp.where(is_left, left, count - left)
+            return jnp.where(is_left, low, middle), jnp.where(is_left, middle, high), count
+
+        whole = self.low, self.high, mass[self.high] - mass[self.low]
+        return Draw(jax.lax.fori_loop(0, len(places).bit_length(), halve, whole)[2][self.order])
+
+
+@pytree
+class Independent:
+    """An independent "poisson" or "bayesian" (exponential) weight for each unit."""
+
+    units: Units
+    frequency: Array | None
+    kind: str = field(metadata=STATIC)
+
+    def draw(self, stream: Array) -> Draw:
+        if self.frequency is not None:
+            total = jax.random.poisson if self.kind == "poisson" else jax.random.gamma
+            weights = total(draws.key(stream), jnp.maximum(self.frequency, 1)).astype(float)
+        elif self.kind == "poisson":
+            weights = _lookup(draws.words(stream, self.units.size), POISSON_CDF).astype(jnp.uint8)
+        else:
+            weights = -jnp.log(draws.uniform(draws.words(stream, self.units.size)))
+        return Draw(jnp.where(self.units.real(), weights, 0))
+
+
+@pytree
+class Blocks:
+    """Runs of neighbouring units: of a fixed length, or of geometric lengths around a circle."""
+
+    units: Units
+    length: Array
+    stationary: bool = field(metadata=STATIC)
+
+    def draw(self, stream: Array) -> Draw:
+        n, slots = self.units.n, jnp.arange(self.units.slots, dtype=jnp.int32)
+        if self.stationary:
+            fresh = draws.uniform(draws.words(draws.branch(stream, 0), len(slots))) * self.length < 1
+            began, starts = jax.lax.cummax(jnp.where(fresh, slots, 0)), n
+        else:
+            began, starts = slots - slots % self.length, n - self.length + 1
+        picks = draws.below(draws.word(stream, began.astype(jnp.uint64)), starts) + slots - began
+        return Draw(self.units.tally(jnp.where(picks < n, picks, picks - n) * (slots < n), jnp.int32))
+
+
+@pytree
+class Clustered:
+    """Gives each row the count that its cluster drew; with two ways, the product of both counts."""
+
+    ways: tuple[tuple[Scheme, Array], ...]
+    frequency: Array
+
+    def draw(self, stream: Array) -> Draw:
+        counts = self.frequency
+        for number, (scheme, cluster) in enumerate(self.ways):
+            counts = counts * scheme.draw(draws.branch(stream, number)).counts[cluster]
+        return Draw(counts)
+
+
+@pytree
+class Residual:
+    """The fitted values plus weighted residuals that are drawn with replacement."""
+
+    units: Units
+    fitted: Array
+    pool: Array
+    scale: Array
+
+    def draw(self, stream: Array) -> Draw:
+        picks = draws.below(draws.words(stream, self.units.slots), self.units.n)
+        noise = self.units.average(self.pool[self.units.rows(picks)])
+        return Draw(y=self.fitted + self.scale * noise)
+
+
+@pytree
+class Wild:
+    """The fitted values plus each row's own residual times a weight, shared within a cluster."""
+
+    units: Units
+    fitted: Array
+    residuals: Array
+    cluster: Array | None
+    weights: str = field(metadata=STATIC)
+
+    def draw(self, stream: Array) -> Draw:
+        values, cumulative = WILD_WEIGHTS[self.weights]
+        if self.cluster is None:
+            bits = draws.words(stream, self.units.slots)
+        else:
+            bits = draws.word(stream, self.cluster.astype(jnp.uint64))
+        factors = jax.lax.select_n(
+            _lookup(bits, cumulative), *(jnp.full(bits.shape, value) for value in values)
+        )
+        return Draw(y=self.fitted + self.residuals * self.units.average(factors))
+
+
+@pytree
+class Folds:
+    """Cross-validation: stream `k` leaves out the rows of fold `k`."""
+
+    fold: Array
+    frequency: Array
+
+    def draw(self, stream: Array) -> Draw:
+        return Draw(jnp.where(self.fold == stream.astype(jnp.int32), 0, self.frequency))

@@ -1,0 +1,1 @@
+"""Ways to minimise a problem: one method a file, and one type of result."""

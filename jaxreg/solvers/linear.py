@@ -1,0 +1,60 @@
+"""Small dense linear algebra that does not depend on the units of the columns."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve
+
+from jaxreg.backend import Array, namespace
+
+FLAT = 1e-13
+"""An eigenvalue of a matrix with a unit diagonal that is below this is rounding error."""
+
+
+def diagonal_scale(matrix: Array) -> Array:
+    """The scale of each row that gives the matrix a unit diagonal."""
+    xp = namespace(matrix)
+    scale = xp.sqrt(xp.abs(xp.diagonal(matrix, axis1=-2, axis2=-1)))
+    return xp.where(scale > 0, scale, 1)
+
+
+def inverse_root(matrix: Array, floor: float = FLAT) -> Array:
+    """`L` such that `L @ L.T` is the inverse of a symmetric matrix, made positive definite.
+
+    Negative eigenvalues change sign and tiny ones rise to `floor`, so Newton's step goes downhill.
+    """
+    xp = namespace(matrix)
+    scale = diagonal_scale(matrix)
+    unit = matrix / scale / scale[:, None]
+    if xp is np:
+        if not np.isfinite(unit).all():
+            return np.full_like(unit, np.nan)
+        try:
+            root = np.linalg.inv(np.linalg.cholesky(unit)).T
+            if (root**2).sum() * floor < 1:
+                return root / scale[:, None]
+        except np.linalg.LinAlgError:
+            pass
+    values, vectors = xp.linalg.eigh(unit)
+    return vectors / xp.sqrt(xp.maximum(xp.abs(values), floor)) / scale[:, None]
+
+
+def inverse(matrix: Array, floor: float = FLAT) -> Array:
+    root = inverse_root(matrix, floor)
+    return root @ root.T
+
+
+def solve_positive(matrix: Array, right: Array) -> Array:
+    """Solve positive definite systems, shape (..., m, m), for right sides of shape (..., m, k)."""
+    if namespace(matrix, right) is np:
+        return np.linalg.solve(matrix, right)
+    return cho_solve((jnp.linalg.cholesky(matrix, symmetrize_input=False), True), right)
+
+
+def restrict(inverse_hessian: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The inverse Hessian over the directions that leave `rows @ coef` as it is."""
+    if not len(rows):
+        return inverse_hessian
+    across = inverse_hessian @ rows.T
+    scale = diagonal_scale(rows @ across)
+    across, rows = across / scale, rows / scale[:, None]
+    return inverse_hessian - across @ np.linalg.pinv(rows @ across, 1e-12, True) @ across.T
