@@ -99,12 +99,21 @@ def _firth(problem: Problem, coef: Array) -> Firth:
     return Firth(value, gradient, gain[:n])
 
 
+def _log_determinant(matrix: Array) -> Array:
+    """By elimination, since a batched LAPACK call can deadlock when chunks run side by side."""
+
+    def clear(rest: Array, k: Array) -> tuple[Array, Array]:
+        return rest - jnp.outer(rest[k], rest[k]) / rest[k, k], jnp.log(rest[k, k])
+
+    return jax.lax.scan(clear, matrix, jnp.arange(len(matrix)))[1].sum()
+
+
 @jax.jit
 def _traced_firth(problem: Problem, coef: Array) -> Firth:
     def term(coef: Array, gain: Array) -> Array:
         curvature = problem.terms(problem.eta(coef)).curvature * (1 + gain)
-        root = jnp.linalg.cholesky(problem.gram(problem.shares * curvature))
-        return -problem.firth * jnp.log(jnp.diag(root)).sum() / problem.total
+        information = problem.gram(problem.shares * curvature)
+        return -problem.firth * _log_determinant(information) / (2 * problem.total)
 
     value, (gradient, pull) = jax.value_and_grad(term, (0, 1))(coef, jnp.zeros(len(problem.y)))
     return Firth(value, gradient, jnp.where(problem.counts > 0, -2 * pull / problem.shares, 0))

@@ -17,7 +17,7 @@ from jaxreg.solvers.secant import Stopping
 HEAVY = 1 / 40
 """A direction can vanish from a replicate only if it rests on units with more leverage than this."""
 MAX_HEAVY_CELLS = 32_000_000
-TOLERANCE = 1e-3
+TOLERANCE = 7e-4
 
 
 class Heavy(NamedTuple):

@@ -1,11 +1,17 @@
 """Small dense linear algebra that does not depend on the units of the columns."""
 
+from collections.abc import Callable
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve
 
 from jaxreg.backend import Array, namespace
 
+ELIMINATION_SIZE = 32
+"""Up to this size, elimination across all the lanes beats a LAPACK call for each."""
 FLAT = 1e-13
 """An eigenvalue of a matrix with a unit diagonal that is below this is rounding error."""
 
@@ -34,7 +40,7 @@ def inverse_root(matrix: Array, floor: float = FLAT) -> Array:
                 return root / scale[:, None]
         except np.linalg.LinAlgError:
             pass
-    values, vectors = xp.linalg.eigh(unit)
+    values, vectors = np.linalg.eigh(unit) if xp is np else _lapack(lambda m: jnp.linalg.eigh(m), unit)
     return vectors / xp.sqrt(xp.maximum(xp.abs(values), floor)) / scale[:, None]
 
 
@@ -47,7 +53,35 @@ def solve_positive(matrix: Array, right: Array) -> Array:
     """Solve positive definite systems, shape (..., m, m), for right sides of shape (..., m, k)."""
     if namespace(matrix, right) is np:
         return np.linalg.solve(matrix, right)
+    if len(matrix) <= ELIMINATION_SIZE:
+        return _eliminate(matrix, right)
+    return _lapack(_by_cholesky, matrix, right)
+
+
+def _by_cholesky(matrix: Array, right: Array) -> Array:
     return cho_solve((jnp.linalg.cholesky(matrix, symmetrize_input=False), True), right)
+
+
+def _eliminate(matrix: Array, right: Array) -> Array:
+    """Gauss-Jordan without pivoting. A matrix that is not positive definite gives NaN."""
+    size = len(matrix)
+
+    def clear(k: Array, table: Array) -> Array:
+        pivot_row = table[k]
+        row = pivot_row / jnp.where(pivot_row[k] > 0, pivot_row[k], jnp.nan)
+        return jnp.where((jnp.arange(size) == k)[:, None], row, table - table[:, k, None] * row)
+
+    return jax.lax.fori_loop(0, size, clear, jnp.hstack([matrix, right]))[:, size:]
+
+
+def _lapack(function: Callable[..., Any], *arrays: Array) -> Any:
+    """Call a factorisation, on a CPU for one lane at a time.
+
+    jaxlib splits a batched LAPACK call over its thread pool and waits inside that pool, so two
+    programs that do so at once can deadlock.
+    """
+    one_by_one = jax.custom_batching.sequential_vmap(function)
+    return jax.lax.platform_dependent(*arrays, cpu=one_by_one, default=function)
 
 
 def restrict(inverse_hessian: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ def newton(
 
     def going(state: State) -> Array:
         far = state.step.decrement > state.model.tolerance
-        return far & (state.length > 1e-16) & (state.iterations < max_iterations)
+        return far & (state.length > 1e-30) & (state.iterations < max_iterations)
 
     model = expand(None, start)
     first = State(start, model, plan(model, start, problem.relations, qp, multipliers), 1.0, 0)

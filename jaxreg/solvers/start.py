@@ -42,16 +42,15 @@ def best_level(problem: Problem, y: np.ndarray, ones: np.ndarray) -> float:
     mean, shift, top = shares @ y, shares @ offset, offset.max()
     log_rate = np.log(mean) - top - np.log(shares @ np.exp(offset - top))
     logit = np.log(mean / (1 - mean))
+    by_link = {"log": log_rate, "logit": logit - shift}
+    level = by_link.get(str(problem.kernel.loss.link), np.nan)
+    if np.isfinite(level):
+        return float(level)
     levels = np.array([0, log_rate, *(x - shift for x in (mean, logit, 1 / mean, 1, -1 / mean))])
     levels = levels[np.isfinite(levels)]
-    # A few hundred rows tell the levels apart, in one call of the loss. The extremes come too.
-    rows = np.r_[np.arange(0, len(y), max(1, len(y) // 280)), y.argmin(), y.argmax()]
-    weights = shares[rows] * np.r_[np.full(len(rows) - 2, len(y) / len(rows)), 1, 1]
-    eta = (offset[rows] + levels[:, None] * ones[rows]).ravel()
-    values = problem.kernel.rows(eta, problem.y[np.tile(rows, len(levels))], problem.settings).value
-    totals = values.reshape(len(levels), -1) @ weights
+    totals = np.array([shares @ problem.terms(offset + level * ones).value for level in levels])
     if not np.isfinite(totals).any():
-        bad = rows[np.argmax(~np.isfinite(values[: len(rows)]))]
+        bad = np.argmax(~np.isfinite(problem.terms(offset + ones).value))
         raise LossError(
             f"The loss {problem.kernel.loss.name!r} is not finite at any usual starting point, for "
             f"instance where y = {problem.y[bad]}. Check that y is in its range, or give start=."
