@@ -96,7 +96,10 @@ def covers(limits, target):
 
 def run_constrained(number, cell, datasets):
     names = np.arange(cell.chains * cell.lags).reshape(cell.chains, -1)
-    options = {"loss": cell.loss, "constraints": [jaxreg.decaying([f"x{j}" for j in chain]) for chain in names]}
+    options = {
+        "loss": cell.loss,
+        "constraints": [jaxreg.decaying([f"x{j}" for j in chain]) for chain in names],
+    }
     bound = 1 + names.ravel()
     levels = (0.95, 0.90, 0.99) if number % 5 == 1 else (0.95,)
     best = None
@@ -113,8 +116,15 @@ def run_constrained(number, cell, datasets):
             hits[level].append(covers(limits[level], target))
         if seed % PERCENTILE_SHARE == 0:
             free = jaxreg.fit(X, y, loss=cell.loss, cov_type="HC3" if cell.unequal else None)
-            widths.append([np.ptp(x.to_numpy()[bound], axis=1).mean() for x in (limits[0.95], free.conf_int())])
-            percentile.append(covers(fit.bootstrap(250, seed=seed).conf_int(method="percentile"), target))
+            widths.append(
+                [
+                    np.ptp(x.to_numpy()[bound], axis=1).mean()
+                    for x in (limits[0.95], free.conf_int())
+                ]
+            )
+            percentile.append(
+                covers(fit.bootstrap(250, seed=seed).conf_int(method="percentile"), target)
+            )
     worst = {level: 100 * np.mean(found, axis=0).min() for level, found in hits.items()}
     ours, theirs = np.mean(widths, axis=0)
     return {
@@ -190,7 +200,12 @@ def run_bootstrap(number, name, datasets):
         for method, found in hits.items():
             found.append(covers(boot.conf_int(method=method), np.array(truth)))
     worst = {method: round(100 * np.mean(found, axis=0).min(), 1) for method, found in hits.items()}
-    return {"data": name, "fits": len(hits["auto"]), "default": worst["auto"], "percentile": worst["percentile"]}
+    return {
+        "data": name,
+        "fits": len(hits["auto"]),
+        "default": worst["auto"],
+        "percentile": worst["percentile"],
+    }
 
 
 def run(job):
@@ -217,7 +232,9 @@ def main():
             found = table(run_constrained, constrained_cells())
             publish("coverage_constraints", found)
             width = found["width"][found["truth"].isin(BINDING)].mean()
-            print(f"Worst coverage {found['worst at 95%'].min()}%; width where constraints bind {width:.3f}")
+            print(
+                f"Worst coverage {found['worst at 95%'].min()}%; width where constraints bind {width:.3f}"
+            )
         if arguments.part != "constraints":
             publish("coverage_bootstrap", table(run_bootstrap, BOOTSTRAP_CELLS))
 

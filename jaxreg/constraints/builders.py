@@ -185,7 +185,9 @@ def inequalities(G: Any, h: Any, terms: Sequence[str] | None = None) -> Builder:
         matrix = np.array(G, np.float64, ndmin=2)
         bounds = np.array(np.broadcast_to(np.ravel(h), len(matrix)), np.float64)
     except (TypeError, ValueError):
-        raise ConstraintError("inequalities: G must be a matrix, with one h for each row.") from None
+        raise ConstraintError(
+            "inequalities: G must be a matrix, with one h for each row."
+        ) from None
     if matrix.ndim != 2 or not (np.isfinite(matrix).all() and np.isfinite(bounds).all()):
         raise ConstraintError("inequalities: G and h must be a finite matrix and a finite vector.")
     return Inequalities(matrix, bounds, None if terms is None else tuple(terms))

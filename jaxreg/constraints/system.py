@@ -45,7 +45,9 @@ class System:
             rows = np.flatnonzero(of_row == number)
             labels = {self.labels[row] for row in rows}
             texts = [s.text for s in self.statements if any(r.label in labels for r in s.relations)]
-            chains.append(Chain("; ".join(dict.fromkeys(texts)), rows, np.flatnonzero(group == number)))
+            chains.append(
+                Chain("; ".join(dict.fromkeys(texts)), rows, np.flatnonzero(group == number))
+            )
         return chains
 
     @functools.cached_property

@@ -14,8 +14,10 @@ def is_polars(value: object) -> bool:
 
 
 def is_frame(value: object) -> bool:
-    return isinstance(value, pd.DataFrame | Mapping) or hasattr(value, "column_names") or (
-        is_polars(value) and hasattr(value, "columns")
+    return (
+        isinstance(value, pd.DataFrame | Mapping)
+        or hasattr(value, "column_names")
+        or (is_polars(value) and hasattr(value, "columns"))
     )
 
 

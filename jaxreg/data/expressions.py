@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos import tokenize
 
 from jaxreg.errors import DataError, listing
 
@@ -70,6 +72,17 @@ def check_safe(expression: str) -> None:
         )
 
 
+def check_formula(formula: str) -> None:
+    """Check each expression of a formula before formulaic's parser, which may evaluate them."""
+    try:
+        tokens = list(tokenize(formula))
+    except FormulaicError as error:
+        raise DataError(f"The formula cannot be read: {str(error).splitlines()[0]}") from None
+    for token in tokens:
+        if token.kind is token.Kind.PYTHON:
+            check_safe(token.token)
+
+
 def _is_safe(node: ast.AST) -> bool:
     match node:
         case ast.Attribute(value=ast.Name(id=module), attr=name):
@@ -85,6 +98,11 @@ def _is_safe(node: ast.AST) -> bool:
             return name is not None and name != "out" and not name.startswith("_")
         case ast.Name(id=name):
             return not name.startswith("__")
+        case ast.Constant(value=str(text)):
+            # formulaic pastes a call's text into further code, where a quote would end a string.
+            return not set(text) & set("'\"`")
+        case ast.Constant(value=bytes()):
+            return False
         case ast.BinOp(left=left, op=operator, right=right):
             # Arithmetic on text, lists or huge powers of whole numbers can fill the memory.
             literal = [n for n in (left, right) if not _uses_column(n)]
@@ -125,5 +143,8 @@ def check_expansion(formula: str, n_available: int, limit: int) -> None:
             return math.prod(sizes) + (sum(sizes) if symbol != ":" else 0)
         return n_available if symbol == "." else sum(sizes)
 
-    if re.search(r"[*^:/]", formula) and count(DefaultFormulaParser().get_ast(formula)) > 10 * limit:
+    if (
+        re.search(r"[*^:/]", formula)
+        and count(DefaultFormulaParser().get_ast(formula)) > 10 * limit
+    ):
         raise DataError(f"The formula expands past the limit of {limit:,} columns.")

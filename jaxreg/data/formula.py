@@ -4,6 +4,7 @@ import ast
 import builtins
 import copy
 import functools
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -55,7 +56,7 @@ class Side(NamedTuple):
                     continue
                 elif name in scope:
                     borrowed[name] = scope[name]
-                elif not hasattr(builtins, name):
+                elif not (called and hasattr(builtins, name)):
                     columns[name] = None
         for name in columns:
             if name not in frame.columns:
@@ -63,7 +64,7 @@ class Side(NamedTuple):
         return list(columns), borrowed
 
     def check_safe(self) -> None:
-        for expression, bare in self.factors.items():
+        for expression, bare in itertools.chain(*self.terms):
             if not bare:
                 expressions.check_safe(expression)
 
@@ -130,7 +131,9 @@ class Formula:
                 unseen = ~values.isin(levels).to_numpy()
                 refuse_rows(unseen, values, "has a level that the model was not fitted with")
                 if bare:
-                    frame = frame.assign(**{expression: pd.Categorical(values.astype(object), levels)})
+                    frame = frame.assign(
+                        **{expression: pd.Categorical(values.astype(object), levels)}
+                    )
             elif bare:
                 frame = frame.assign(**{expression: as_numbers(frame[expression])})
         X, names = trial.materialize(frame)
@@ -229,8 +232,9 @@ def learn(side: Side, frame: pd.DataFrame, scope: Mapping[str, Any]) -> tuple[En
         values = encoder.evaluate(expression, frame)
         if isinstance(values, pd.Series):
             encoder.levels[expression] = _levels(values, side.factors[expression])
-            ordered[expression] = values.dtype.kind in "biuf" or values.dtype == "category" and (
-                values.cat.ordered or values.cat.categories.dtype.kind in "iuf"
+            ordered[expression] = values.dtype.kind in "biuf" or (
+                values.dtype == "category"
+                and (values.cat.ordered or values.cat.categories.dtype.kind in "iuf")
             )
             widths[expression] = len(encoder.levels[expression])
         else:

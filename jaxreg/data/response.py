@@ -53,7 +53,9 @@ class Outcome(NamedTuple):
         return y[:, 0] if y.shape[1] == 1 else y
 
 
-def encode_response(table: pd.DataFrame, coding: Coding, encoder: Encoder | None = None) -> Response:
+def encode_response(
+    table: pd.DataFrame, coding: Coding, encoder: Encoder | None = None
+) -> Response:
     """The response of a table without gaps: shape (rows,), or (rows, columns) for several."""
     outcome = Outcome(tuple(table.columns), encoder=encoder)
     if table.shape[1] > 1:
@@ -74,7 +76,9 @@ def encode_response(table: pd.DataFrame, coding: Coding, encoder: Encoder | None
     refuse_rows((y < low) | (y > high), column, f"must be {span} for the {coding.loss} loss")
     ends = [int(y.argmin()), int(y.argmax())]
     if y[ends[0]] < y[ends[1]] and np.isin(y, y[ends]).all() and not coding.labels:
-        outcome = outcome._replace(classes=tuple(column.iloc[ends].tolist()), codes=tuple(y[ends].tolist()))
+        outcome = outcome._replace(
+            classes=tuple(column.iloc[ends].tolist()), codes=tuple(y[ends].tolist())
+        )
     return Response(y, outcome)
 
 

@@ -84,7 +84,9 @@ def from_arrays(X: Any, y: Any, intercept: bool, options: RowOptions, coding: Co
         numbered = labelled and isinstance(X.columns, pd.RangeIndex)
         frame = col.as_frame(X.add_prefix("x") if numbered else X)
         taken = _named(options) | ({y} if isinstance(y, str) else set())
-        encoder = Columns(tuple(c for c in frame.columns if c not in taken), intercept, not numbered)
+        encoder = Columns(
+            tuple(c for c in frame.columns if c not in taken), intercept, not numbered
+        )
         matrix, rounding = numeric_matrix(frame, encoder.names), _rounding(frame, encoder)
     else:
         matrix = as_matrix(X)
@@ -114,12 +116,16 @@ def from_formula(
     used = frame if rows.used.all() else frame.loc[rows.used, list(variables)]
     encoder, X = learn(right, used, scope)
     if left.is_bare:
-        response = encode_response(pd.DataFrame({name: used[name] for name in left.factors}), coding)
+        response = encode_response(
+            pd.DataFrame({name: used[name] for name in left.factors}), coding
+        )
     else:
         transform, y = learn(left, used, scope)
         if transform.factors:
             raise DataError("Write a response of labels as its bare column name, without C().")
-        response = encode_response(pd.DataFrame(y, used.index, [*transform.names]), coding, transform)
+        response = encode_response(
+            pd.DataFrame(y, used.index, [*transform.names]), coding, transform
+        )
     return _sample(X, _rounding(frame, encoder), encoder, response, rows, per_row)
 
 
@@ -189,7 +195,9 @@ def _select(
             + "."
         )
     if where:
-        warn(f"{missing.sum():,} of {len(frame):,} rows have missing values ({where}) and are left out.")
+        warn(
+            f"{missing.sum():,} of {len(frame):,} rows have missing values ({where}) and are left out."
+        )
     # With copy-on-write, which pandas 3 always uses, a shallow copy is safe from later changes.
     kept = frame.copy(deep=int(pd.__version__.partition(".")[0]) < 3) if keep_frame else None
     rows = Rows(frame.index, used, int(missing.sum()), kept)
@@ -216,7 +224,9 @@ def _sample(
         problem = "is an exposure, so must be above 0 (leave such rows out)"
         col.refuse_rows(np.isinf(log_exposure), per_row["exposure"], problem)
         offset = offset + log_exposure
-    clusters = [col.as_codes(c) for _, c in per_row["cluster"].items()] if "cluster" in per_row else []
+    clusters = (
+        [col.as_codes(c) for _, c in per_row["cluster"].items()] if "cluster" in per_row else []
+    )
     check_clusters(clusters)
     sample = Sample(
         X, rounding, encoder, response, weights, frequency, offset, log_exposure, clusters, rows

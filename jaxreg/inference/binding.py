@@ -38,6 +38,9 @@ def user_coefficients(estimate: Estimate, coefs: np.ndarray) -> np.ndarray:
         changed = False
         for source, target, binds in ties + ties[::-1]:
             if (take := binds & (ranks[source] < ranks[target])).any():
-                values[target, take], ranks[target, take] = values[source, take], ranks[source, take]
+                values[target, take], ranks[target, take] = (
+                    values[source, take],
+                    ranks[source, take],
+                )
                 changed = True
     return values.T

@@ -69,7 +69,9 @@ def runaway_directions(estimate: Estimate) -> Directions | None:
         return None
     eta = estimate.eta if outcome.descent is None else problem.eta(outcome.solution.coef)
     terms = estimate.terms if outcome.descent is None else problem.terms(eta)
-    dispersion = float(np.fmax(derivatives.dispersion(problem, terms), 1e6 * outcome.least_dispersion))
+    dispersion = float(
+        np.fmax(derivatives.dispersion(problem, terms), 1e6 * outcome.least_dispersion)
+    )
     # A saturated row's curvature is about what it has left to gain, so most fits stop here.
     if not (np.abs(terms.curvature) * problem.weights < 1e-4 * dispersion).any():
         return None

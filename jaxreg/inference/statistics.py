@@ -75,7 +75,13 @@ def _null_values(problem: Problem, intercept: bool) -> np.ndarray:
         return problem.terms(problem.offset).value
     ones = np.ones(len(problem.y))
     null = replace(
-        problem, X=ones[:, None], ridge=None, relations=None, firth=None, lasso=False, accelerated=None
+        problem,
+        X=ones[:, None],
+        ridge=None,
+        relations=None,
+        firth=None,
+        lasso=False,
+        accelerated=None,
     )
     start = np.array([best_level(null, null.y, ones)])
     level = newton(null, start, np.zeros(0), active_set, Accuracy(1e-6, 0.0)).coef

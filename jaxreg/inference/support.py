@@ -45,7 +45,9 @@ class Support(NamedTuple):
 def support(estimate: Estimate, clusters: Sequence[np.ndarray] = ()) -> Support:
     problem = estimate.problem
     # An event is a row off a limit of y: the rows on it alone would send the estimate to infinity.
-    limits = [limit for limit in estimate.loss.y_range if np.isfinite(limit) and problem.y.ndim == 1]
+    limits = [
+        limit for limit in estimate.loss.y_range if np.isfinite(limit) and problem.y.ndim == 1
+    ]
     counted = np.array([problem.counts, *(problem.counts * (problem.y != x) for x in limits)])
     found, sizes, thin = [], [], []
     for column in _sparse_columns(estimate.design.centred):

@@ -104,7 +104,9 @@ class Resampled:
         if thin.any():
             estimate = self.frame.estimate
             df = np.inf if estimate.known_dispersion else estimate.df_resid
-            found[:, thin] = wald.limits(targets.estimate, self._model_errors(targets), tail, df)[:, thin]
+            found[:, thin] = wald.limits(targets.estimate, self._model_errors(targets), tail, df)[
+                :, thin
+            ]
         return found
 
     def _from_replicates(self, targets: Targets, tail: float, method: str) -> np.ndarray:

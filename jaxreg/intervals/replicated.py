@@ -68,7 +68,9 @@ def bca(
     share = ((replicates < estimate).sum(axis=0) + undecided.sum(axis=0) / 2) / n
     bias = ndtri(np.clip(share, 0.5 / n, 1 - 0.5 / n))
     shifted = bias + np.array([[-1], [1]]) * critical(tail)
-    return quantiles(replicates, *ndtr(bias + shifted / np.maximum(1 - acceleration * shifted, 1e-9)))
+    return quantiles(
+        replicates, *ndtr(bias + shifted / np.maximum(1 - acceleration * shifted, 1e-9))
+    )
 
 
 def studentized(

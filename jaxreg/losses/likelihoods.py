@@ -27,7 +27,9 @@ def _squared(eta: Array, y: Array) -> Array:
 
 def squared() -> Loss:
     """Least squares: `(y - eta)**2`."""
-    return _family(_squared, "squared", jnp.positive, free_dispersion=True, density=densities.NORMAL)
+    return _family(
+        _squared, "squared", jnp.positive, free_dispersion=True, density=densities.NORMAL
+    )
 
 
 def _logistic(eta: Array, y: Array) -> Array:

@@ -104,7 +104,9 @@ class Bootstrap:
     def _coefficients(self) -> Targets:
         """The terms as targets of an interval."""
         basis, coef = self.fit.evidence.basis, self.fit.coef.to_numpy()
-        values = self._refits.mark(user_coefficients(self._frame.estimate, self._refits.coef), basis)
+        values = self._refits.mark(
+            user_coefficients(self._frame.estimate, self._refits.coef), basis
+        )
         values[:, np.isnan(coef)] = np.nan
         return Targets(coef, values, basis)
 
@@ -205,7 +207,9 @@ class Bootstrap:
         tail = limits.tail_of(level, side)
         method = method.lower().replace("studentised", "studentized")
         if method == "auto" and self.fit.evidence.shrinks:
-            warn(f'{limits.SHRUNKEN} method="percentile" gives the spread of the shrunken estimates.')
+            warn(
+                f'{limits.SHRUNKEN} method="percentile" gives the spread of the shrunken estimates.'
+            )
             return np.full((2, len(targets.estimate)), np.nan)
         if method != "auto" and self.fit.evidence.boundary and not self.fit.is_ordinary:
             warn(f"Near a constraint the {method} interval can cover far less than it claims.")
@@ -238,7 +242,9 @@ class Bootstrap:
         chosen = [term_index(name, names, "conf_int") for name in wanted]
         edge = self.fit.evidence.boundary
         ranges = None if edge is None else edge.ranges[:, chosen]
-        found = self._limits(self._coefficients.take(chosen), level, method, side, simultaneous, ranges)
+        found = self._limits(
+            self._coefficients.take(chosen), level, method, side, simultaneous, ranges
+        )
         return limits.as_frame(found, self.fit.terms[chosen])
 
     @float64()
@@ -258,7 +264,9 @@ class Bootstrap:
 
         def apply(rows: np.ndarray) -> np.ndarray:
             found = [function(pd.Series(row, coef.index, copy=True)) for row in rows]
-            return np.array([[*x.values()] if isinstance(x, dict) else np.ravel(x) for x in found], float)
+            return np.array(
+                [[*x.values()] if isinstance(x, dict) else np.ravel(x) for x in found], float
+            )
 
         # Central differences over a thousandth of a standard error give the function's slope.
         steps = 1e-3 * np.sqrt(estimate.spread / estimate.n) * estimate.root
@@ -268,7 +276,9 @@ class Bootstrap:
         centre = apply(coef.to_numpy()[None])[0]
         targets = Targets(centre, apply(self._coefficients.replicates), rows)
         found = self._limits(targets, level, method, side, simultaneous)
-        return pd.concat([pd.Series(centre, index, name="estimate"), limits.as_frame(found, index)], axis=1)
+        return pd.concat(
+            [pd.Series(centre, index, name="estimate"), limits.as_frame(found, index)], axis=1
+        )
 
     @float64()
     def predict(
@@ -307,7 +317,9 @@ class Bootstrap:
     def table(self, level: float = 0.95, method: str = "auto") -> pd.DataFrame:
         """The fit's table with bootstrap errors. `noise` is the simulation error of a limit."""
         fit, resampled, targets = self.fit, self._resampled, self._coefficients
-        noise = replicated.simulation_error(targets.replicates, limits.tail_of(level, "both")).max(axis=0)
+        noise = replicated.simulation_error(targets.replicates, limits.tail_of(level, "both")).max(
+            axis=0
+        )
         if method == "auto" and not fit.is_ordinary:
             noise[:] = np.nan
         if method == "auto" and fit.evidence.shrinks:
@@ -316,7 +328,9 @@ class Bootstrap:
             ends = self.conf_int(level, method)
         table = limits.coefficient_table(fit.coef, self.se, self.statistic, resampled.df, ends)
         table["noise"] = np.where(resampled.is_thin(targets), np.nan, noise)
-        return table.assign(selected=self.selection) if self._frame.estimate.problem.lasso else table
+        return (
+            table.assign(selected=self.selection) if self._frame.estimate.problem.lasso else table
+        )
 
     def summary(self, level: float = 0.95, method: str = "auto") -> Summary:
         from jaxreg.model.reporting import bootstrap_summary

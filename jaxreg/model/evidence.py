@@ -116,7 +116,9 @@ class Evidence:
 
     def floored(self, covariance: Covariance, estimate: Estimate) -> Covariance:
         thin = self.support.thin_directions
-        return covariance._replace(matrix=covariances.with_model_floor(estimate, covariance.matrix, thin))
+        return covariance._replace(
+            matrix=covariances.with_model_floor(estimate, covariance.matrix, thin)
+        )
 
     @cached_property
     @float64()
@@ -131,7 +133,11 @@ class Evidence:
     @property
     def active(self) -> list[str]:
         system = self.setup.system
-        return [] if system is None else [text for text, binds in zip(system.labels, self.binds) if binds]
+        return (
+            []
+            if system is None
+            else [text for text, binds in zip(system.labels, self.binds) if binds]
+        )
 
     @cached_property
     @float64()
@@ -179,7 +185,11 @@ class Evidence:
         if outcome.solution.converged and runaway_directions(free) is None:
             return free, free.coef, True
         here = replace(self.estimate, problem=problem, stated=None)
-        return here, here.coef - here.inverse @ derivatives.expand(problem, here.coef).gradient, False
+        return (
+            here,
+            here.coef - here.inverse @ derivatives.expand(problem, here.coef).gradient,
+            False,
+        )
 
     @cached_property
     @float64()

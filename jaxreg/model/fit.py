@@ -38,7 +38,9 @@ class Fit:
         setup, estimate = evidence.setup, evidence.estimate
         coef = user_coefficients(estimate, estimate.coef[None])[0]
         encoder, outcome = setup.sample.encoder, setup.sample.response.outcome
-        return cls(Predictor(encoder, coef, estimate.loss, estimate.mean, outcome, setup.columns), evidence)
+        return cls(
+            Predictor(encoder, coef, estimate.loss, estimate.mean, outcome, setup.columns), evidence
+        )
 
     def __repr__(self) -> str:
         return f"<Fit: {self.predictor.loss!r}, {len(self.terms)} terms, {self.n_obs:,} rows>"
@@ -57,7 +59,9 @@ class Fit:
 
     def by_term(self, values: np.ndarray, name: str) -> pd.Series:
         """Values as a Series by term, with NaN for the redundant terms."""
-        return pd.Series(np.where(self.evidence.basis.any(axis=1), values, np.nan), self.terms, name=name)
+        return pd.Series(
+            np.where(self.evidence.basis.any(axis=1), values, np.nan), self.terms, name=name
+        )
 
     @property
     def coef(self) -> pd.Series:
@@ -66,7 +70,9 @@ class Fit:
     @property
     def se(self) -> pd.Series:
         """Standard errors. Under constraints they are those of the fit if no inequality bound."""
-        return self.by_term(standard_errors(self.evidence.basis, self.evidence.covariance.matrix), "se")
+        return self.by_term(
+            standard_errors(self.evidence.basis, self.evidence.covariance.matrix), "se"
+        )
 
     @property
     def cov(self) -> pd.DataFrame:
@@ -135,7 +141,9 @@ class Fit:
 
     def training(self, what: str) -> Evidence:
         if not isinstance(self.evidence, Evidence):
-            raise OptionError(f"{what} cannot be had from a saved model, which has no training rows.")
+            raise OptionError(
+                f"{what} cannot be had from a saved model, which has no training rows."
+            )
         return self.evidence
 
     @float64()
@@ -179,12 +187,17 @@ class Fit:
                 at = factor.terms.index(None)
                 name = f"{factor.name}[T.{factor.levels[at]}]"
                 table.loc[name] = [1.0, 1.0, 1.0, True]
-                order.insert(order.index(factor.terms[at - 1]) + 1 if at else order.index(factor.terms[1]), name)
+                order.insert(
+                    order.index(factor.terms[at - 1]) + 1 if at else order.index(factor.terms[1]),
+                    name,
+                )
         return table.loc[order]
 
     def _exponentiated(self, link: str, name: str, level: float) -> pd.DataFrame:
         if self.predictor.loss.link != link:
-            raise OptionError(f"exp(coef) is not such a ratio for the {self.predictor.loss!r} loss.")
+            raise OptionError(
+                f"exp(coef) is not such a ratio for the {self.predictor.loss!r} loss."
+            )
         with float64():
             return np.exp(pd.concat([self.coef.rename(name), self._limits(level)], axis=1))
 
@@ -192,11 +205,15 @@ class Fit:
         """Whether the data reject each chain. `rejected` allows for the number of chains."""
         tested = self.evidence.tested
         if tested is None:
-            raise OptionError("Only a fit with constraints and no shrinking penalty has such tests.")
+            raise OptionError(
+                "Only a fit with constraints and no shrinking penalty has such tests."
+            )
         adjusted = holm(tested.p_values)
         columns = {"statistic": tested.statistics, "p_value": tested.p_values, "p_holm": adjusted}
         rejected = adjusted < limits.tail_of(level, "lower")
-        return pd.DataFrame({**columns, "rejected": rejected}, pd.Index(tested.chains, name="chain"))
+        return pd.DataFrame(
+            {**columns, "rejected": rejected}, pd.Index(tested.chains, name="chain")
+        )
 
     @property
     def free_coef(self) -> pd.Series | None:

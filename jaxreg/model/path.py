@@ -77,10 +77,14 @@ class Path:
         limit = self.cv_loss.min() + self.cv_se[self.best_alpha]
         return float(self.alphas[np.argmax(self.cv_loss.to_numpy() <= limit)])
 
+    def penalty(self, alpha: float) -> Penalty:
+        """This path's kind of penalty at one strength."""
+        return self._family.at(check_between("alpha", alpha, 0))
+
     @float64()
     def fit(self, alpha: float) -> Fit:
         """The exact fit on all the rows at one strength."""
-        penalty = self._family.at(check_between("alpha", alpha, 0))
+        penalty = self.penalty(alpha)
         estimate = minimize(self._setup, penalty, "auto", None, find_devices(self._device)[0])
         return Fit.of(Evidence(self._setup, estimate, penalty, "auto", None, self._device))
 
@@ -139,7 +143,10 @@ def path(
     """
     check_choice("penalty", penalty, ("lasso", "ridge", "elastic_net"))
     family, chosen = Family(penalty, l1_ratio, standardize), as_loss(loss)
-    devices, options = find_devices(device), RowOptions(weights, frequency, offset, exposure, cluster)
+    devices, options = (
+        find_devices(device),
+        RowOptions(weights, frequency, offset, exposure, cluster),
+    )
     sample = read_sample(X, data if y is None else y, chosen, intercept, event, options)
     formula, any_lasso = X if isinstance(X, str) else None, lasso(1, standardize=standardize)
     setup = set_up(sample, formula, options, chosen, any_lasso, constraints, devices[0])
@@ -147,16 +154,22 @@ def path(
         raise OptionError("A path needs at least one term besides the intercept.")
     fold = _assign_folds(setup, folds, check_count("seed", seed, 0))
     if isinstance(alphas, int | np.integer):
-        null = minimize(setup, ridge(_overwhelming(setup), standardize=standardize), "auto", None, devices[0])
+        null = minimize(
+            setup, ridge(_overwhelming(setup), standardize=standardize), "auto", None, devices[0]
+        )
         grid = _grid(setup, null, family, check_count("alphas", alphas, 1, MAX_STRENGTHS))
     else:
-        grid = np.unique([check_between("Each alpha", alpha, 0) for alpha in np.ravel(alphas)])[::-1]
+        grid = np.unique([check_between("Each alpha", alpha, 0) for alpha in np.ravel(alphas)])[
+            ::-1
+        ]
         check_count("The number of alphas", len(grid), 1, MAX_STRENGTHS)
 
     first = minimize(setup, family.at(grid[0]), "auto", None, devices[0])
     coefs = solve_path(first, [setup.penalized(family.at(alpha)) for alpha in grid], fold, devices)
     index = pd.Index(grid, name="alpha")
-    coef = pd.DataFrame(user_coefficients(first, coefs[:, -1]), index, pd.Index(sample.terms, name="term"))
+    coef = pd.DataFrame(
+        user_coefficients(first, coefs[:, -1]), index, pd.Index(sample.terms, name="term")
+    )
     losses = pd.DataFrame(_held_out_losses(first, coefs, fold), index).rename_axis(columns="fold")
     cv_loss = (losses @ np.bincount(fold, first.problem.shares)).rename("cv_loss")
     return Path(grid, coef, losses, cv_loss, fold, setup, family, device)
@@ -166,7 +179,9 @@ def _assign_folds(setup: Setup, folds: Any, seed: int) -> np.ndarray:
     sample = setup.sample
     if isinstance(folds, int | np.integer):
         n_folds, y = check_count("folds", folds, 2, MAX_FOLDS), sample.response.y
-        return spread_evenly(y if y.ndim == 1 else y[:, -1], sample.clusters, [1 / n_folds] * n_folds, seed)
+        return spread_evenly(
+            y if y.ndim == 1 else y[:, -1], sample.clusters, [1 / n_folds] * n_folds, seed
+        )
     fold = sample.rows.codes(folds, "folds", most=1)[0]
     check_count("The number of folds", fold.max() + 1, 2, MAX_FOLDS)
     return fold
@@ -193,7 +208,9 @@ def _grid(setup: Setup, null: Estimate, family: Family, count: int) -> np.ndarra
     if not unit.l1:
         curvature = problem.shares @ np.abs(null.curvature)
         return np.geomspace(1e2 * variances.max(), 1e-5 * variances.min(), count) * curvature
-    gradient = np.linalg.solve(setup.design.basis.T, derivatives.expand(problem, null.coef).gradient)
+    gradient = np.linalg.solve(
+        setup.design.basis.T, derivatives.expand(problem, null.coef).gradient
+    )
     top = 1.000001 * np.max(np.abs(gradient[taxed]) / setup.penalty_scale[taxed]) / unit.l1 or 1.0
     depth = 1e-3 if len(problem.y) > len(taxed) else 1e-2
     return top * np.geomspace(1, depth * np.sqrt(variances.min() / variances.max()), count)

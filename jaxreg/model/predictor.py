@@ -70,7 +70,9 @@ class Predictor:
             return values
         classes = self.outcome.classes or ((0, 1) if self.loss.binary else None)
         if classes is None:
-            raise OptionError(f"Classes need a response with two values, not {self.outcome.name!r}.")
+            raise OptionError(
+                f"Classes need a response with two values, not {self.outcome.name!r}."
+            )
         if threshold is None and self.mean is None:
             raise OptionError(
                 f"The loss {self.loss.name!r} declares no mean, so eta is not a probability. Give "

@@ -18,7 +18,9 @@ METHODS = {
 }
 
 
-def facts(setup: Setup, estimate: Estimate, penalty: Penalty, solver: str | SGD) -> list[tuple[str, str]]:
+def facts(
+    setup: Setup, estimate: Estimate, penalty: Penalty, solver: str | SGD
+) -> list[tuple[str, str]]:
     sample, outcome = setup.sample, estimate.outcome
     response, n_rows = sample.response.outcome, len(estimate.eta)
     found = [("Formula", setup.formula) if setup.formula else ("Response", response.name)]
@@ -26,7 +28,9 @@ def facts(setup: Setup, estimate: Estimate, penalty: Penalty, solver: str | SGD)
     if estimate.loss.update is not None:
         loss += f", with an estimated scale of {estimate.problem.settings['scale']:.5g}"
     found.append(("Loss", loss))
-    if response.classes is not None and (estimate.loss.binary or response.codes != response.classes):
+    if response.classes is not None and (
+        estimate.loss.binary or response.codes != response.classes
+    ):
         events = estimate.problem.counts @ (estimate.problem.y == response.codes[1])
         found.append(("Event", f"{response.name} = {response.classes[1]!r}, in {events:,.0f} rows"))
     if penalty.shrinks or penalty.firth:
@@ -84,7 +88,9 @@ def disagreement(setup: Setup, estimate: Estimate, support: Support, kind: str) 
     excess = estimate.pearson * estimate.weight_scale
     spread_out = estimate.known_dispersion and estimate.problem.y.max() > 1
     if spread_out and excess > 1.2 + 3 * np.sqrt(2 / max(estimate.df_resid, 1)):
-        found.append(f"The counts are overdispersed: their Pearson dispersion is {excess:.3g}, not 1.")
+        found.append(
+            f"The counts are overdispersed: their Pearson dispersion is {excess:.3g}, not 1."
+        )
     if found or gaps.max() > np.log(1.25) + 2 / np.sqrt(estimate.n):
         worst = int(np.argmax(gaps))
         advice = ' Prefer cov_type="HC3" or the bootstrap.' if kind == "classical" else ""

@@ -19,7 +19,9 @@ def fit_summary(fit: Fit, level: float) -> Summary:
     if not evidence.shrinks:
         df = evidence.covariance.df
         wald = "normal" if np.isinf(df) else f"t with {df:,.0f} degrees of freedom"
-        facts.append(("Intervals", f"{100 * level:g}%, {wald if fit.is_ordinary else BOUNDARY_METHOD}"))
+        facts.append(
+            ("Intervals", f"{100 * level:g}%, {wald if fit.is_ordinary else BOUNDARY_METHOD}")
+        )
     table = fit.table(level)
     tables: Tables = [("", limits.shown(table))]
     if fit.predictor.loss.link == "logit":
@@ -36,16 +38,24 @@ def bootstrap_summary(boot: Bootstrap, level: float, method: str) -> Summary:
     facts = [*fit.evidence.facts, ("Fit", _figures(fit)), ("Replicates", replicates)]
     facts.append(("Std. errors", "the standard deviation of the replicates"))
     if method != "auto" or not fit.evidence.shrinks:
-        automatic = "percentile, widened for the sample size" if fit.is_ordinary else BOUNDARY_METHOD
-        facts.append(("Intervals", f"{100 * level:g}%, {automatic if method == 'auto' else method}"))
+        automatic = (
+            "percentile, widened for the sample size" if fit.is_ordinary else BOUNDARY_METHOD
+        )
+        facts.append(
+            ("Intervals", f"{100 * level:g}%, {automatic if method == 'auto' else method}")
+        )
     table = boot.table(level, method)
     tables: Tables = [("", limits.shown(table))]
     if (link := fit.predictor.loss.link) in ("logit", "log"):
-        caption, name = ("Odds ratios", "odds_ratio") if link == "logit" else ("Relativities", "relativity")
+        caption, name = (
+            ("Odds ratios", "odds_ratio") if link == "logit" else ("Relativities", "relativity")
+        )
         tables.append((caption, _ratios(table, name)))
     if len(binding := boot.binding):
         marked = binding.to_frame().assign(binding=binding.index.isin(fit.active))
-        tables.append(("How often each constraint binds in a replicate, and if it does in the fit", marked))
+        tables.append(
+            ("How often each constraint binds in a replicate, and if it does in the fit", marked)
+        )
     notes = [boot.failure_note] if boot.failures else []
     if thin := boot.thin_terms:
         notes.append(
@@ -53,7 +63,9 @@ def bootstrap_summary(boot: Bootstrap, level: float, method: str) -> Summary:
             f"valid, so their errors and intervals are model-based: {listing(thin, 30)}."
         )
     if table["noise"].notna().any():
-        notes.append("noise is the simulation error of a limit. Four times the replicates halve it.")
+        notes.append(
+            "noise is the simulation error of a limit. Four times the replicates halve it."
+        )
     return _with_constraints("Bootstrap", fit, facts, tables, notes, level)
 
 
@@ -75,7 +87,12 @@ def _ratios(table: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def _with_constraints(
-    title: str, fit: Fit, facts: list[tuple[str, str]], tables: Tables, notes: list[str], level: float
+    title: str,
+    fit: Fit,
+    facts: list[tuple[str, str]],
+    tables: Tables,
+    notes: list[str],
+    level: float,
 ) -> Summary:
     if fit.evidence.shrinks:
         notes.append(f"{limits.SHRUNKEN} A standard error is that of the shrunken estimate.")

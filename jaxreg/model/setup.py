@@ -117,7 +117,14 @@ def set_up(
     _report_redundant(design, terms, system)
     accelerated = None if device.platform == "cpu" else jax.device_put(design.X, device)
     problem = Problem(
-        design.X, y, sample.offset, weights, counts, total, dict(loss.settings), kernel,
+        design.X,
+        y,
+        sample.offset,
+        weights,
+        counts,
+        total,
+        dict(loss.settings),
+        kernel,
         accelerated=accelerated,
     )
     columns = RowOptions(*(_column_name(value) for value in options))
@@ -127,7 +134,11 @@ def set_up(
 
 
 def _column_name(value: Any) -> Any:
-    if isinstance(value, list | tuple) and len(value) <= 2 and all(isinstance(v, str) for v in value):
+    if (
+        isinstance(value, list | tuple)
+        and len(value) <= 2
+        and all(isinstance(v, str) for v in value)
+    ):
         return list(value)
     return value if value is None or isinstance(value, str) else True
 

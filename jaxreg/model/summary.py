@@ -57,7 +57,10 @@ def _cells(table: pd.DataFrame) -> list[list[str]]:
     """The header and the rows as text, each starting with the index."""
     table = table.reset_index()
     header = [str(name) for name in table.columns]
-    return [header, *([_cell(x, name) for x, name in zip(row, header)] for row in table.to_numpy(object))]
+    return [
+        header,
+        *([_cell(x, name) for x, name in zip(row, header)] for row in table.to_numpy(object)),
+    ]
 
 
 def printable(text: str) -> str:
@@ -94,7 +97,9 @@ def _lines(title: str, facts: Sequence, grids: Sequence, notes: Sequence[str]) -
 
 def _tags(title: str, facts: Sequence, grids: Sequence, notes: Sequence[str]) -> Iterator[str]:
     def row(cells: Sequence[str], tag: str, align: str = "right") -> str:
-        rest = "".join(f'<{tag} style="text-align:{align}">{html.escape(c)}</{tag}>' for c in cells[1:])
+        rest = "".join(
+            f'<{tag} style="text-align:{align}">{html.escape(c)}</{tag}>' for c in cells[1:]
+        )
         return f'<tr><th style="text-align:left">{html.escape(cells[0])}</th>{rest}</tr>'
 
     yield f'<div class="jaxreg"><h3>{html.escape(title)}</h3><table class="facts">'

@@ -93,7 +93,9 @@ class Problem:
 
     def combine(self, values: Array) -> Array:
         """The sum of the rows of X, each times its value."""
-        return values @ self.X if self.accelerated is None else np.asarray(values @ self.accelerated)
+        return (
+            values @ self.X if self.accelerated is None else np.asarray(values @ self.accelerated)
+        )
 
     def gram(self, values: Array) -> Array:
         """`X.T @ diag(values) @ X`."""

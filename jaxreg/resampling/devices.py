@@ -41,7 +41,9 @@ def describe(devices: Sequence[jax.Device]) -> str:
     first = devices[0]
     text = first.platform + ("" if first.platform == "cpu" else f" ({first.device_kind})")
     text = f"{len(devices)} x {text}" if len(devices) > 1 else text
-    return text + (f" in each of {jax.process_count()} processes" if jax.process_count() > 1 else "")
+    return text + (
+        f" in each of {jax.process_count()} processes" if jax.process_count() > 1 else ""
+    )
 
 
 def memory_budget(device: jax.Device) -> int:
@@ -58,7 +60,9 @@ def join_processes(coordinator: str | None, n_processes: int | None, index: int 
     """Start `jax.distributed`. What is not given comes from SLURM or Open MPI."""
     try:
         # Left alone, the coordinator would listen on every interface.
-        jax.distributed.initialize(coordinator, n_processes, index, coordinator_bind_address=coordinator)
+        jax.distributed.initialize(
+            coordinator, n_processes, index, coordinator_bind_address=coordinator
+        )
     except (ValueError, RuntimeError) as error:
         raise DeviceError(
             f"The processes could not be joined: {error} Outside SLURM, give --coordinator, "

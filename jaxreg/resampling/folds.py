@@ -42,15 +42,18 @@ def spread_evenly(
 
 
 def _linked(clusters: Sequence[np.ndarray]) -> np.ndarray:
-    """Groups of rows that share no cluster of either kind with another group."""
+    """Groups of rows that share no cluster of any kind with another group."""
     if len(clusters) == 1:
         return clusters[0]
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    first, second = clusters[0], clusters[1] + clusters[0].max() + 1
-    links = coo_array((np.ones(len(first)), (first, second)), (second.max() + 1,) * 2)
-    return connected_components(links, directed=False)[1][first]
+    units = clusters[0]
+    for codes in clusters[1:]:
+        others = codes + units.max() + 1
+        links = coo_array((np.ones(len(units)), (units, others)), (others.max() + 1,) * 2)
+        units = connected_components(links, directed=False)[1][units]
+    return units
 
 
 def solve_path(
@@ -77,7 +80,9 @@ def solve_path(
         u = solved.coef
         if solved.iterations.max() >= STALE and first.outcome.method != "interior":
             solution = first.outcome.solution._replace(coef=found[-1][-1])
-            renewed = replace(first, problem=problem, outcome=first.outcome._replace(solution=solution))
+            renewed = replace(
+                first, problem=problem, outcome=first.outcome._replace(solution=solution)
+            )
             frame = Frame(renewed, plan)
             u = np.linalg.solve(renewed.root, (found[-1] - renewed.coef).T).T
         lanes = lanes._replace(coef=u, multipliers=solved.multipliers)

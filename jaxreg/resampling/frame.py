@@ -95,7 +95,9 @@ class Frame:
         if size * p * p > MAX_HEAVY_CELLS:
             return Heavy(rows, rows, np.empty((0, 0)))
         whitened = self.fast.X[rows]
-        weighted = whitened * (problem.shares * estimate.curvature)[rows, None].astype(whitened.dtype)
+        weighted = whitened * (problem.shares * estimate.curvature)[rows, None].astype(
+            whitened.dtype
+        )
         hessians = np.zeros((size, p, p), whitened.dtype)
         if alike is None:
             hessians[: len(rows)] = weighted[:, :, None] * whitened[:, None, :]

@@ -43,7 +43,9 @@ class Plan(NamedTuple):
     @property
     def alike(self) -> np.ndarray | None:
         """Groups of rows whose counts always change by the same factor."""
-        return crossed(*self.clusters) if len(self.clusters) == 2 else next(iter(self.clusters), None)
+        return (
+            crossed(*self.clusters) if len(self.clusters) == 2 else next(iter(self.clusters), None)
+        )
 
 
 def plan_scheme(estimate: Estimate, choices: Choices) -> Plan:
@@ -71,7 +73,9 @@ def plan_scheme(estimate: Estimate, choices: Choices) -> Plan:
         inner = _redrawn_counts(name, np.ones(codes.max() + 1), _strata_of(codes, choices.strata))
         ways.append((inner, pad_rows(codes.astype(np.int32), size)))
     once = (frequency == 1).all() and len(clusters) == 1
-    scheme = schemes.Clustered(tuple(ways), pad_rows(frequency.astype("u1" if once else float), size, 0))
+    scheme = schemes.Clustered(
+        tuple(ways), pad_rows(frequency.astype("u1" if once else float), size, 0)
+    )
     return Plan(name, name + over, scheme, clusters)
 
 
@@ -81,7 +85,9 @@ def _check(name: str, estimate: Estimate, choices: Choices) -> None:
     if name == "wild_cluster" and len(choices.clusters) > 1:
         raise OptionError('wild_cluster takes one cluster column. For two, use scheme="cluster".')
     if name == "stratified" and choices.strata is None:
-        raise OptionError("The stratified scheme needs strata=, unless the response has two classes.")
+        raise OptionError(
+            "The stratified scheme needs strata=, unless the response has two classes."
+        )
     if name in RESPONSE_SCHEMES and not is_squared(estimate.problem):
         raise OptionError(f'The {name} scheme is for the squared loss. Use "pairs" or "cluster".')
     for option, users in (
@@ -121,13 +127,17 @@ def _redrawn_counts(name: str, frequency: np.ndarray, strata: np.ndarray | None)
         codes, frequency = pad_rows(codes, size, codes.max() + 1), pad_rows(frequency, size, 0)
         order, ends = np.argsort(codes, kind="stable"), np.r_[0, np.cumsum(np.bincount(codes))]
         cumulative = np.r_[0, np.cumsum(frequency[order])]
-        return schemes.Splitting(np.argsort(order), cumulative, *(ends[codes[order] + k] for k in (0, 1)))
+        return schemes.Splitting(
+            np.argsort(order), cumulative, *(ends[codes[order] + k] for k in (0, 1))
+        )
     units = _units(frequency, order)
     if strata is None:
         return schemes.Pairs(units, repeated=repeated)
     spans = np.bincount(strata, frequency).astype(np.int32)
     stratum = strata[units.owner]
-    return schemes.Pairs(units, (np.cumsum(spans, dtype=np.int32) - spans)[stratum], spans[stratum], repeated)
+    return schemes.Pairs(
+        units, (np.cumsum(spans, dtype=np.int32) - spans)[stratum], spans[stratum], repeated
+    )
 
 
 def _strata_of(clusters: np.ndarray, strata: np.ndarray | None) -> np.ndarray | None:

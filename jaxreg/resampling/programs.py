@@ -79,7 +79,9 @@ def over_lanes(solve: Callable[[Problem, Any, Lanes], Any]) -> Callable[[Shared,
     return jax.jit(program)
 
 
-def _alternating(solve: Callable[[Problem, Solution], Solution], problem: Problem, lane: Lanes) -> Solution:
+def _alternating(
+    solve: Callable[[Problem, Solution], Solution], problem: Problem, lane: Lanes
+) -> Solution:
     start = Solution(lane.coef, lane.multipliers, True, 0, problem.settings)
     return alternate(solve, problem, start, SETTINGS_TOLERANCE)
 

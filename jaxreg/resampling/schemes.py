@@ -77,7 +77,9 @@ class Units:
         if self.owner is None:
             return values
         ones = self.real().astype(float)
-        sums, counts = (jax.ops.segment_sum(v, self.owner, self.size) for v in (ones * values, ones))
+        sums, counts = (
+            jax.ops.segment_sum(v, self.owner, self.size) for v in (ones * values, ones)
+        )
         return sums / jnp.maximum(counts, 1)
 
 
@@ -159,12 +161,16 @@ class Blocks:
     def draw(self, stream: Array) -> Draw:
         n, slots = self.units.n, jnp.arange(self.units.slots, dtype=jnp.int32)
         if self.stationary:
-            fresh = draws.uniform(draws.words(draws.branch(stream, 0), len(slots))) * self.length < 1
+            fresh = (
+                draws.uniform(draws.words(draws.branch(stream, 0), len(slots))) * self.length < 1
+            )
             began, starts = jax.lax.cummax(jnp.where(fresh, slots, 0)), n
         else:
             began, starts = slots - slots % self.length, n - self.length + 1
         picks = draws.below(draws.word(stream, began.astype(jnp.uint64)), starts) + slots - began
-        return Draw(self.units.tally(jnp.where(picks < n, picks, picks - n) * (slots < n), jnp.int32))
+        return Draw(
+            self.units.tally(jnp.where(picks < n, picks, picks - n) * (slots < n), jnp.int32)
+        )
 
 
 @pytree

@@ -34,11 +34,15 @@ def stages(frame: Frame, on_cpu: bool, penalties: Problem | None = None) -> Iter
         if suits_secant and (frame.heavy is None or frame.heavy.hessians.size):
             yield _secant_job(frame, on_cpu, frame.penalized(frame.fast, penalties))
         accuracy = Accuracy(NEWTON_ACCURACY, estimate.spread)
-        yield exact_job(frame, on_cpu, programs.by_newton, accuracy, frame.penalized(frame.exact, penalties))
+        yield exact_job(
+            frame, on_cpu, programs.by_newton, accuracy, frame.penalized(frame.exact, penalties)
+        )
     if not estimate.loss.exponential_family:
         width = first_width(estimate.problem, estimate.eta)
         settings = programs.Smoothing(width, mean_curvature(frame))
-        yield exact_job(frame, on_cpu, programs.by_smoothing, settings, frame.penalized(frame.exact, penalties))
+        yield exact_job(
+            frame, on_cpu, programs.by_smoothing, settings, frame.penalized(frame.exact, penalties)
+        )
 
 
 def mean_curvature(frame: Frame) -> float:
@@ -82,7 +86,9 @@ def _secant_job(frame: Frame, on_cpu: bool, problem: Problem) -> Job:
     most = 2**17 // lanes if on_cpu else 2**16
     block = size if size <= 2 * most else min(most, size & -size)
     guarded = not frame.estimate.outcome.shape.everywhere
-    method = programs.Secant(frame.stopping, frame.heavy, hessian, block, guarded, problem is frame.fast)
+    method = programs.Secant(
+        frame.stopping, frame.heavy, hessian, block, guarded, problem is frame.fast
+    )
     lane_bytes = _draw_bytes(frame, on_cpu) + 24 * block + _small_bytes(problem)
     if problem.kernel.update is not None:
         lane_bytes, lanes = lane_bytes + 32 * size, int(np.clip(2**18 // size, 16, lanes))

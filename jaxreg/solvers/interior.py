@@ -97,7 +97,10 @@ def interior(
 
     # A well-centred start: both products of every hinge equal `typical`.
     root = xp.sqrt(b**2 + 4 * typical**2)
-    larger, smaller = typical + (root + xp.abs(b)) / 2, typical + 2 * typical**2 / (root + xp.abs(b))
+    larger, smaller = (
+        typical + (root + xp.abs(b)) / 2,
+        typical + 2 * typical**2 / (root + xp.abs(b)),
+    )
     above, below = xp.where(b < 0, larger, smaller), xp.where(b < 0, smaller, larger)
     first = _Point(xp.zeros(p), typical / below, typical / above, above, below)
     last = while_loop(

@@ -40,7 +40,9 @@ def inverse_root(matrix: Array, floor: float = FLAT) -> Array:
                 return root / scale[:, None]
         except np.linalg.LinAlgError:
             pass
-    values, vectors = np.linalg.eigh(unit) if xp is np else _lapack(lambda m: jnp.linalg.eigh(m), unit)
+    values, vectors = (
+        np.linalg.eigh(unit) if xp is np else _lapack(lambda m: jnp.linalg.eigh(m), unit)
+    )
     return vectors / xp.sqrt(xp.maximum(xp.abs(values), floor)) / scale[:, None]
 
 

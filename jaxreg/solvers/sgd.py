@@ -53,7 +53,9 @@ def run_sgd(
     while True:
         course = plan_course(problem, options, start, raw)
         renewed = course.descent.variance_reduced and options.scale
-        descent = dataclasses.replace(course.descent, max_epochs=min(left, ROUND) if renewed else left)
+        descent = dataclasses.replace(
+            course.descent, max_epochs=min(left, ROUND) if renewed else left
+        )
         local = problem.recentred(course.origin, course.basis, size, course.dtype)
         run = _descend(*jax.device_put((local, descent, local.counts[None]), device))
         lane, epochs, values = jax.device_get(run)
@@ -61,7 +63,9 @@ def run_sgd(
         left -= int(epochs)
         stuck = not np.any(lane.best[0] != descent.start)
         # It blew up, or every epoch was worse than the start by more than noise could explain.
-        if lane.diverged[0] or (stuck and not renewed and _far_above(history[-1], lane.best_value[0])):
+        if lane.diverged[0] or (
+            stuck and not renewed and _far_above(history[-1], lane.best_value[0])
+        ):
             rate = "its schedule" if descent.schedule else f"{float(descent.rate):g}"
             raise ConvergenceError(
                 f"SGD diverged in epoch {options.max_epochs - left}: the learning rate "

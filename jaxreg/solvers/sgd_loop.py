@@ -123,7 +123,11 @@ def descend(problem: Problem, descent: Descent, counts: Array, y: Array | None =
             gradient *= descent.gain
             extras = {"value": descent.gain * value, "grad": gradient}
             update, state = optimizer.update(
-                gradient, state, coef, value_fn=lambda c: descent.gain * measure(batch, c)[0], **extras
+                gradient,
+                state,
+                coef,
+                value_fn=lambda c: descent.gain * measure(batch, c)[0],
+                **extras,
             )
             return project(coef + lane.factor * update, eye, problem.relations, active_set), state
 
@@ -151,7 +155,9 @@ def descend(problem: Problem, descent: Descent, counts: Array, y: Array | None =
         stream = draws.word(descent.stream, run.epochs.astype(jnp.uint64))
         order = draws.shuffle(stream, descent.n_rows, size) if batch_size < size else None
         lanes = jax.vmap(functools.partial(epoch, order))(run.lanes, counts, y)
-        return Run(lanes, run.epochs + 1, run.history.at[run.epochs].set(lanes.value[0], mode="drop"))
+        return Run(
+            lanes, run.epochs + 1, run.history.at[run.epochs].set(lanes.value[0], mode="drop")
+        )
 
     first = Run(jax.vmap(begin)(counts, y), jnp.asarray(0), jnp.zeros(descent.history_size))
     return lax.while_loop(

@@ -1,0 +1,150 @@
+"""The command line: arguments in, exit code out. Heavy imports wait until a command needs them."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxreg import __version__
+from jaxreg.errors import ConfigError, JaxregError
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+READING_FLAGS: dict[str, dict[str, Any]] = {
+    "encoding": {"help": "of a text file, such as cp1252 (default: UTF-8)"},
+    "separator": {"help": "between the cells of a text file"},
+    "decimal": {"choices": [".", ","], "metavar": "MARK", "help": "the decimal mark: . or ,"},
+    "sheet": {"help": "of a workbook"},
+    "header_row": {"type": int, "help": "the row with the column names, counted from 1"},
+    "skip_footer": {"type": int, "help": "rows to leave out at the end"},
+    "missing": {"action": "append", "help": "a spelling of a missing value; may be repeated"},
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="jaxreg", description="Regression with constraints and a fast bootstrap, on JAX."
+    )
+    parser.add_argument("--version", action="version", version=f"jaxreg {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    run = commands.add_parser("run", help="fit what a config describes, and write the results")
+    run.add_argument("configs", nargs="+", type=Path, metavar="CONFIG")
+    run.add_argument(
+        "--out", type=Path, default=Path("results"), metavar="DIR", help="default: results"
+    )
+    run.add_argument("--data", type=Path, metavar="FILE", help="in place of the config's data")
+    run.add_argument("--device", choices=["cpu", "gpu"])
+    run.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="such as bootstrap.seed=1"
+    )
+    hosts = run.add_argument_group("several hosts")
+    hosts.add_argument(
+        "--distributed", action="store_true", help="share the replicates among processes"
+    )
+    hosts.add_argument(
+        "--coordinator", metavar="HOST:PORT", help="of process 0; not needed under SLURM"
+    )
+    hosts.add_argument("--processes", type=int, metavar="N")
+    hosts.add_argument("--process-id", type=int, metavar="I")
+
+    predict = commands.add_parser("predict", help="apply a saved model to new data")
+    predict.add_argument("model", type=Path, metavar="MODEL", help="the model.json of a run")
+    predict.add_argument("data", type=Path, metavar="NEW_DATA")
+    predict.add_argument("--out", type=Path, metavar="FILE", help="default: print the CSV")
+    predict.add_argument("--kind", choices=["mean", "linear", "rate", "class"], default="mean")
+    predict.add_argument("--threshold", type=float, help="for --kind class")
+    predict.add_argument("--loss", metavar="FILE:FUNCTION", help="your own loss, if it has a mean")
+
+    init = commands.add_parser("init", help="write a starting config for a data file")
+    init.add_argument("data", type=Path, metavar="DATA")
+    init.add_argument(
+        "--out", type=Path, metavar="FILE", help="default: the data's name with .yaml"
+    )
+    for command in (predict, init):
+        for key, settings in READING_FLAGS.items():
+            command.add_argument(f"--{key.replace('_', '-')}", **settings)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return _run(arguments) if arguments.command == "run" else _on_data(arguments)
+    except (JaxregError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("Interrupted. Finished variants are kept; run again to go on.", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from jaxreg.experiment.config import load_config
+
+    overrides = _overrides(arguments)
+    configs = [(file.stem, load_config(file, overrides)) for file in arguments.configs]
+    if len({name.casefold() for name, _ in configs}) < len(configs):
+        raise ConfigError("Two configs have the same name, so their results would share a folder.")
+    _cache_compilations()
+    if arguments.distributed or arguments.coordinator:
+        from jaxreg.resampling.devices import join_processes
+
+        join_processes(arguments.coordinator, arguments.processes, arguments.process_id)
+    from jaxreg.experiment.commands import run
+
+    return 0 if run(configs, arguments.out) else FAILED
+
+
+def _overrides(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
+    from jaxreg.experiment.config import parse_yaml
+
+    overrides = []
+    for text in arguments.set:
+        key, equals, value = text.partition("=")
+        if not (key and equals):
+            raise ConfigError(f"--set takes KEY=VALUE, such as bootstrap.seed=1, not {text!r}.")
+        overrides.append((key.strip(), "," if value == "," else parse_yaml(value, f"--set {key}")))
+    if arguments.data is not None:
+        overrides.append(("data", str(arguments.data.resolve())))
+    return overrides + [("device", arguments.device)] * bool(arguments.device)
+
+
+def _on_data(arguments: argparse.Namespace) -> int:
+    from pydantic import ValidationError
+
+    from jaxreg.experiment import commands
+    from jaxreg.experiment.schema import Reading
+
+    try:
+        reading = Reading(
+            **{k: v for k in READING_FLAGS if (v := getattr(arguments, k)) is not None}
+        )
+    except ValidationError as invalid:
+        raise ConfigError(
+            "; ".join(f"{e['loc'][0]}: {e['msg']}" for e in invalid.errors())
+        ) from None
+    if arguments.command == "init":
+        commands.init(arguments.data, arguments.out, reading)
+    else:
+        options = {"kind": arguments.kind, "threshold": arguments.threshold}
+        commands.predict(
+            arguments.model, arguments.data, arguments.out, arguments.loss, reading, **options
+        )
+    return 0
+
+
+def _cache_compilations() -> None:
+    """Keep compiled programs between runs, but only in a folder that nobody else can write to."""
+    import jax
+
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxreg"
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        found = folder.lstat()
+    except (OSError, RuntimeError):
+        return
+    if hasattr(os, "getuid") and found.st_uid == os.getuid() and not found.st_mode & 0o077:
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,1 @@
+"""Experiments from a config: reading data, running variants, and writing results."""

@@ -1,0 +1,118 @@
+"""What the commands `run`, `predict` and `init` do."""
+
+import json
+import keyword
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from jaxreg.data.columns import holds_levels
+from jaxreg.errors import ConfigError
+from jaxreg.experiment.options import load_loss
+from jaxreg.experiment.output import as_csv
+from jaxreg.experiment.reading import read_table
+from jaxreg.experiment.runner import run_tasks
+from jaxreg.experiment.schema import Reading
+from jaxreg.experiment.tasks import prepare
+from jaxreg.files import write_whole
+from jaxreg.model.saving import load
+
+STARTER = """\
+# Run this with: jaxreg run {name}
+data: {data}  # relative to this file
+{reading}
+# The last column is taken as the response. Change it if that is wrong.
+formula: {formula}
+{left_out}loss: {loss}  # or squared, logistic, probit, poisson, gamma, huber, {{quantile: 0.9}}
+
+# Standard errors and intervals from refits on resampled rows.
+bootstrap: {{n_replicates: 2000, seed: 0}}
+
+# To measure the model on rows that it has not seen:
+# holdout: {{share: 0.2}}
+
+# To fit several models and compare them:
+# variants:
+#   free: {{}}
+#   ridge: {{penalty: {{ridge: 0.1, standardize: true}}}}
+#   constrained:
+#     constraints: [{constraint}]
+"""
+MAX_STARTER_LEVELS = 30
+
+
+def run(configs: Sequence[tuple[str, Any]], out: Path) -> bool:
+    """Run (name, entries) pairs, once all of them have passed their checks."""
+    prepared = [(name, prepare(entries)) for name, entries in configs]
+    succeeded = [run_tasks(tasks, out / name) for name, tasks in prepared]
+    return all(succeeded)
+
+
+def predict(
+    model: Path, data: Path, out: Path | None, loss: str | None, reading: Reading, **options: Any
+) -> None:
+    fit = load(model, loss=None if loss is None else load_loss(loss, Path()))
+    table, predictor = read_table(data, reading), fit.predictor
+    factors = {factor.column for factor in predictor.encoder.factors}
+    used = [*predictor.encoder.variables, predictor.columns.offset, predictor.columns.exposure]
+    table.check([name for name in used if name not in factors])
+    predictions = fit.predict(table.frame, **options).rename("prediction").rename_axis("row")
+    _deliver(as_csv(predictions.to_frame()), out)
+
+
+def init(data: Path, out: Path | None, reading: Reading) -> None:
+    table, out = read_table(data, reading), out or Path(f"{data.stem}.yaml")
+    columns = dict(table.frame.items())
+    response = list(columns)[-1]
+    table.check([response])
+    usable = [
+        name
+        for name in columns
+        if name != response and name not in table.doubts and _suits(columns[name])
+    ]
+    numeric = [name for name in usable if not holds_levels(columns[name])]
+    skipped = [name for name in columns if name != response and name not in usable]
+    formula = f"{_quoted(response)} ~ {' + '.join(map(_quoted, usable)) or 1}"
+    text = STARTER.format(
+        name=" ".join(out.name.split()),
+        data=_yaml(os.path.relpath(data.resolve(), out.resolve().parent)),
+        reading="".join(f"{key}: {_yaml(value)}\n" for key, value in reading.given().items()),
+        formula=_yaml(formula),
+        left_out=f"# Left out, as constant, spoilt or like an ID: {_yaml(skipped)}\n"
+        * bool(skipped),
+        loss="logistic" if columns[response].nunique() == 2 else "squared",
+        constraint=_yaml(f"{_quoted(numeric[0] if numeric else 'x')} >= 0"),
+    )
+    _deliver(text, out)
+    print(f"Wrote {out}")
+
+
+def _suits(column: pd.Series) -> bool:
+    distinct = column.nunique()
+    if holds_levels(column):
+        return 1 < distinct <= min(MAX_STARTER_LEVELS, len(column) // 2)
+    counts_up = column.dtype.kind == "i" and (column.diff().dropna() == 1).all()
+    return distinct > 1 and column.dtype.kind != "M" and not counts_up
+
+
+def _quoted(name: str) -> str:
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
+
+
+def _yaml(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _deliver(text: str, out: Path | None) -> None:
+    if out is None:
+        sys.stdout.write(text.removeprefix("\ufeff"))
+    elif out.exists() or out.is_symlink():
+        raise ConfigError(
+            f"{out} exists, so it is not overwritten. Move it, or choose another --out."
+        )
+    else:
+        write_whole({out: text})

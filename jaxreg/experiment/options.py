@@ -1,0 +1,139 @@
+"""Turns the values of a config into the objects that `fit` takes."""
+
+import functools
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from jaxreg import constraints, penalties
+from jaxreg.errors import ConfigError, JaxregError, check_choice, suggestion
+from jaxreg.experiment import schema
+from jaxreg.experiment.config import Entry
+from jaxreg.intervals.methods import METHODS
+from jaxreg.losses import BUILT_IN, Loss, as_loss
+from jaxreg.resampling.devices import find_devices
+from jaxreg.resampling.plans import SCHEMES
+from jaxreg.solvers.sgd_options import SGD, optax_function
+
+AS_WRITTEN = ("start", "weights", "frequency", "offset", "exposure", "cluster", "cov_type")
+AS_WRITTEN += ("intercept", "event", "device")
+
+
+def fit_options(entry: Entry) -> dict[str, Any]:
+    """The keywords of `fit` for a variant. Whatever can be checked without data is checked."""
+    variant, blaming = entry.variant, entry.source.blaming
+    options = {key: getattr(variant, key) for key in AS_WRITTEN}
+    with blaming("loss"):
+        options["loss"] = _loss(variant.loss, entry.source.file.parent)
+    with blaming("solver"):
+        options["solver"] = _solver(variant.solver)
+    with blaming("constraints"):
+        options["constraints"] = [_constraint(item) for item in variant.constraints or []]
+    with blaming("device"):
+        find_devices(variant.device)
+    if (bootstrap := variant.bootstrap) is not None:
+        for key, valid in (("scheme", SCHEMES), ("method", METHODS)):
+            with blaming("bootstrap", key):
+                check_choice(key, getattr(bootstrap, key), valid)
+        with blaming("bootstrap", "device"):
+            find_devices(bootstrap.device)
+    return {**options, "penalty": variant.penalty and _penalty(variant.penalty)}
+
+
+def _named(value: Any, example: str) -> tuple[str, Any]:
+    """A name and its settings, from `name` or `{name: settings}`."""
+    if isinstance(value, dict) and len(value) == 1:
+        return next(iter(value.items()))
+    if not isinstance(value, str):
+        raise ConfigError(f"must be a name, or a name with settings such as {example}.")
+    return value, None
+
+
+def _check_settings(function: Callable[..., Any], settings: Any) -> dict[str, Any]:
+    """Keywords for `function`. A bare value goes to its first parameter."""
+    parameters = inspect.signature(function).parameters
+    if not isinstance(settings, dict):
+        settings = {} if settings is None else {next(iter(parameters), "its setting"): settings}
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        for key in settings.keys() - parameters.keys():
+            raise ConfigError(f"there is no setting {key!r}. {suggestion(key, parameters)}")
+    return settings
+
+
+def _loss(value: Any, folder: Path) -> Loss:
+    if isinstance(value, dict) and "function" in value:
+        loss = load_loss(str(value["function"]), folder)
+        settings = _check_settings(
+            loss.function, {k: v for k, v in value.items() if k != "function"}
+        )
+        return as_loss(functools.partial(loss, **settings))
+    name, settings = _named(value, "{quantile: 0.9} or {function: mine.py:focal}")
+    check_choice("loss", name, [*BUILT_IN, "function"] if settings is not None else BUILT_IN)
+    return BUILT_IN[name](**_check_settings(BUILT_IN[name], settings))
+
+
+def load_loss(reference: str, folder: Path) -> Loss:
+    """Run the Python file in "FILE:FUNCTION", and take that function from it."""
+    file, _, name = reference.rpartition(":")
+    path = folder / Path(file).expanduser()
+    spec = importlib.util.spec_from_file_location(f"jaxreg_loss_{path.stem}", path)
+    if spec is None or not path.is_file():
+        raise ConfigError(f"{reference!r} must be FILE.py:FUNCTION, and {path} is no such file.")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        # From its source, since a cached compilation can miss an edit made within a second.
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except Exception as error:
+        raise ConfigError(f"{path} failed to load: {type(error).__name__}: {error}") from None
+    functions = {key: item for key, item in vars(module).items() if callable(item)}
+    if name not in functions:
+        raise ConfigError(f"{path} has no function {name!r}. {suggestion(name, functions)}")
+    return as_loss(functions[name])
+
+
+def _penalty(given: schema.Penalty) -> penalties.Penalty:
+    if given.elastic_net is not None:
+        return penalties.elastic_net(
+            given.elastic_net, given.l1_ratio, standardize=given.standardize
+        )
+    if given.lasso is not None:
+        return penalties.lasso(given.lasso, standardize=given.standardize)
+    if given.ridge is not None:
+        return penalties.ridge(given.ridge, standardize=given.standardize)
+    return penalties.firth()
+
+
+def _solver(given: schema.Solver) -> str | SGD:
+    if given.sgd is None:
+        return given.name
+    options = given.sgd.given()
+    try:
+        if isinstance(optimizer := options.get("optimizer"), dict):
+            name, settings = _named(optimizer, "{sgd: {momentum: 0.9}}")
+            build = optax_function(name, "optimizer")
+            options["optimizer"] = functools.partial(build, **_check_settings(build, settings))
+            options["optimizer"](0.1)
+        if isinstance(rate := options.get("learning_rate"), dict):
+            name, settings = _named(rate, "{cosine_decay_schedule: {init_value: 0.1, ...}}")
+            build = optax_function(name, "schedule")
+            options["learning_rate"] = build(**_check_settings(build, settings))
+            options["learning_rate"](0)
+    except JaxregError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"optax refuses these settings: {error}") from None
+    return SGD(**options)
+
+
+def _constraint(given: schema.Constraint) -> Any:
+    if given.decaying is not None:
+        terms = given.decaying.terms
+        return constraints.decaying(terms[0] if len(terms) == 1 else terms, given.decaying.sign)
+    if given.monotone is not None:
+        return constraints.monotone(**dict(given.monotone))
+    if given.inequalities is not None:
+        return constraints.inequalities(**dict(given.inequalities))
+    return given.text

@@ -1,0 +1,105 @@
+"""A folder of results, in which jaxreg replaces only files that it wrote and nobody has changed."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from jaxreg.errors import ConfigError
+from jaxreg.files import DRAFTS, write_whole
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The files of one `part` of a run, which a ledger lists with their hashes."""
+
+    path: Path
+    part: str
+
+    @property
+    def _ledger_path(self) -> Path:
+        return self.path / f".jaxreg-{self.part}.json"
+
+    def _ledger(self) -> dict[str, Any]:
+        try:
+            ledger = json.loads(self._ledger_path.read_text(encoding="utf-8"))
+            files = {
+                name: list(h) for name, h in ledger["files"].items() if Path(name).name == name
+            }
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            return {"inputs": None, "files": {}}
+        return {"inputs": ledger.get("inputs"), "files": files}
+
+    def _is_ours(self, name: str, ledger: Mapping[str, Any]) -> bool:
+        file = self.path / name
+        known = ledger["files"].get(name, ())
+        return file.is_file() and not file.is_symlink() and _hash(file.read_bytes()) in known
+
+    def is_current(self, inputs: str) -> bool:
+        """Whether a finished run on these inputs is here, untouched."""
+        ledger = self._ledger()
+        return ledger["inputs"] == inputs and all(self._is_ours(n, ledger) for n in ledger["files"])
+
+    def check_free(self, names: list[str]) -> None:
+        ledger = self._ledger()
+        for name in names:
+            file = self.path / name
+            if (file.exists() or file.is_symlink()) and not self._is_ours(name, ledger):
+                raise ConfigError(
+                    f"{file} was not written by jaxreg, or has been changed since, so it is not "
+                    "overwritten. Move it, or choose another --out."
+                )
+
+    def read(self, name: str) -> str | None:
+        known = name in self._ledger()["files"]
+        return (self.path / name).read_text(encoding="utf-8") if known else None
+
+    def write(self, files: Mapping[str, str], inputs: str | None = None) -> None:
+        """Replace this part's files. The ledger knows the new ones before any is in place."""
+        self.check_free(list(files))
+        self.path.mkdir(parents=True, exist_ok=True)
+        for leftover in self.path.glob(DRAFTS):
+            leftover.unlink()
+        old = self._ledger()
+        new = {name: [_hash(text.encode())] for name, text in files.items()}
+        either = {
+            name: old["files"].get(name, []) + new.get(name, []) for name in {*old["files"], *new}
+        }
+        texts = {self._ledger_path: json.dumps({"inputs": None, "files": either})}
+        write_whole(texts | {self.path / name: text for name, text in files.items()})
+        for name in old["files"].keys() - new.keys():
+            if self._is_ours(name, old):
+                (self.path / name).unlink()
+        write_whole(
+            {self._ledger_path: json.dumps({"inputs": inputs, "files": new}, sort_keys=True)}
+        )
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """CSV in which a spreadsheet shows every name and label as text, never as a formula."""
+
+    def inert(value: Any) -> Any:
+        risky = isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS)
+        return f"'{value}" if risky else value
+
+    table = table.reset_index(allow_duplicates=True)
+    for j, kind in enumerate(table.dtypes):
+        if kind.kind == "O":
+            table.isetitem(j, table.iloc[:, j].map(inert))
+    text = table.rename(columns=inert).to_csv(index=False, lineterminator="\n")
+    # Without a byte-order mark, Excel misreads whatever is not ASCII.
+    return text if text.isascii() else "\ufeff" + text
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False, default=str) + "\n"

@@ -1,0 +1,229 @@
+"""Finds the table in a CSV, TSV, xlsx or Parquet file. Rows are numbered as a spreadsheet shows."""
+
+import collections
+import contextlib
+import csv
+import io
+import itertools
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from jaxreg.errors import DataError, listing, suggestion
+from jaxreg.experiment.cells import typed_columns
+from jaxreg.experiment.schema import Reading
+
+SEPARATORS = ("\t", ";", "|", ",")
+PROBE_ROWS = 200
+TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|합계|총계", re.IGNORECASE)
+
+
+class Table(NamedTuple):
+    file: str
+    frame: pd.DataFrame
+    doubts: dict[str, str]
+    """For each column that is neither plainly numbers nor plainly text, what is wrong with it."""
+
+    def check(self, columns: list[str]) -> None:
+        """Refuse to use a doubtful column as numbers."""
+        for name in columns:
+            if name in self.doubts:
+                raise DataError(f"{self.file}: {self.doubts[name]}")
+
+
+def read_table(path: Path, options: Reading) -> Table:
+    try:
+        if path.suffix.lower() in (".parquet", ".pq"):
+            return _from_parquet(path, options)
+        if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
+            grid, semicolons = _from_workbook(path, options), False
+        else:
+            grid, semicolons = _from_text(path, options)
+        frame, doubts = typed_columns(
+            _body(grid, options), options.decimal, options.missing, semicolons
+        )
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror or error}.") from None
+    except (DataError, pa.ArrowException, csv.Error) as error:
+        raise DataError(f"{path}: {error}") from None
+    return Table(str(path), frame, doubts)
+
+
+def _clean_name(name: Any) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").split())
+
+
+def _from_parquet(path: Path, options: Reading) -> Table:
+    frame = pd.read_parquet(path)
+    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=_clean_name)
+    frame.index = frame.index + 1
+    text = frame.loc[:, [pd.api.types.infer_dtype(c) == "string" for _, c in frame.items()]]
+    stripped = text.astype("string[pyarrow]").fillna("").apply(lambda column: column.str.strip())
+    typed, doubts = typed_columns(stripped, options.decimal, options.missing, False)
+    return Table(str(path), frame.assign(**dict(typed.items())), doubts)
+
+
+def _from_workbook(path: Path, options: Reading) -> pd.DataFrame:
+    """The cells of the sheet as text, from its header down."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        names = book.sheet_names
+        if options.sheet is not None and options.sheet not in names:
+            raise DataError(
+                f"there is no sheet {options.sheet!r}. {suggestion(options.sheet, names)}"
+            )
+        sheets = {
+            name: book.get_sheet_by_name(name) for name in names if options.sheet in (None, name)
+        }
+    except CalamineError as error:
+        raise DataError(f"it is not a readable workbook ({error}).") from None
+    sheets = {name: sheet for name, sheet in sheets.items() if sheet.height}
+    if len(sheets) > 1:
+        raise DataError(f"it has several sheets ({listing(sheets)}). Name one with the key sheet.")
+    rows = next(iter(sheets.values())).to_python(skip_empty_area=False) if sheets else []
+    cells = [
+        [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row]
+        for row in rows
+    ]
+    first = _header_index(cells[:PROBE_ROWS], options)
+    return pd.DataFrame(cells[first:], range(first + 1, len(cells) + 1), dtype="string[pyarrow]")
+
+
+def _from_text(path: Path, options: Reading) -> tuple[pd.DataFrame, bool]:
+    """The cells of a text file from its header down, and whether semicolons separate them."""
+    try:
+        text = path.read_text(encoding=options.encoding)
+    except (UnicodeError, LookupError):
+        text = "\0"
+    if "\0" in text:
+        raise DataError(
+            f"it is not {options.encoding.removesuffix('-sig')} text. Save it as CSV UTF-8, or give "
+            "the key encoding, such as cp1252 (Western), cp949 (Korean) or utf-16."
+        )
+    head = text[:2_000_000]
+    separator = options.separator or max(SEPARATORS, key=lambda s: _evenness(_probe(head, s)))
+    rows = _probe(head, separator)
+    first = _header_index(rows, options)
+    above = csv.reader(lines := io.StringIO(head), delimiter=separator)
+    collections.deque(itertools.islice(above, first), maxlen=0)
+    width = collections.Counter(len(row) for row in rows[first:] if any(row)).most_common(1)[0][0]
+    ragged: dict[int, list[str]] = {}
+
+    def set_aside(row: Any) -> str:
+        ragged[row.number + first] = next(
+            csv.reader(io.StringIO(row.text), delimiter=separator), []
+        )
+        return "skip"
+
+    names = [str(j) for j in range(width)]
+    body = text[lines.tell() :]
+    if f'{separator} "' in head:  # Arrow takes a quote after a space for part of the cell.
+        body = re.sub(f'("[^"]*")|(?<={re.escape(separator)}) +(?=")', lambda m: m[1] or "", body)
+    grid = pyarrow.csv.read_csv(
+        pa.BufferReader(body.rstrip("\x1a").encode() + b"\n"),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
+        pyarrow.csv.ParseOptions(
+            separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+    ).to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
+    grid.index = np.setdiff1d(np.arange(len(grid) + len(ragged)) + first + 1, list(ragged), True)
+    return _with_ragged(grid, ragged, len(rows[first]), options), separator == ";"
+
+
+def _with_ragged(
+    grid: pd.DataFrame, ragged: dict[int, list[str]], header_width: int, options: Reading
+) -> pd.DataFrame:
+    """Put back the rows that differ only by empty cells at their end. Drop comments and notes."""
+    width, mended = grid.shape[1], {}
+    last = grid.index[(grid.iloc[:, 0] != "") | (grid.iloc[:, -1] != "")].max() if ragged else 0
+    for number, cells in ragged.items():
+        filled = [j for j, cell in enumerate(cells) if cell.strip()]
+        note = filled == [0] and number > last and re.match(r"\s*[^\d\s+.-]", cells[0])
+        if (
+            not filled
+            or cells[0].lstrip().startswith("#")
+            or (note and options.skip_footer is None)
+        ):
+            continue
+        in_footer = options.skip_footer and number > last
+        if not in_footer and (filled[-1] >= width or len(cells) < min(width, header_width)):
+            raise DataError(
+                f"row {number} has {len(cells)} cells, and the others have {width}. Mend that row; "
+                "if a cell holds the separator, put it in quotes. The keys separator, header_row "
+                "and skip_footer say where the table is."
+            )
+        mended[number] = (cells + [""] * width)[:width]
+    if not mended:
+        return grid
+    extra = pd.DataFrame(mended.values(), list(mended), grid.columns, dtype="string[pyarrow]")
+    return pd.concat([grid, extra]).sort_index()
+
+
+def _probe(text: str, separator: str) -> list[list[str]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    rows: list[list[str]] = []
+    # Under the wrong separator a stray quote can open a cell that never ends.
+    with contextlib.suppress(csv.Error):
+        rows.extend(itertools.islice(reader, PROBE_ROWS))
+    return rows
+
+
+def _evenness(rows: list[list[str]]) -> int:
+    """How many rows have the commonest number of cells, if that is more than one."""
+    widths = collections.Counter(len(row) for row in rows if len(row) > 1)
+    most = max(widths.values(), default=0)
+    return most if 2 * most > sum(map(any, rows)) - 10 else 0
+
+
+def _header_index(rows: list[list[str]], options: Reading) -> int:
+    """The first row that fills the table's width, which a title above it does not."""
+    filled = [{j for j, cell in enumerate(row) if cell.strip()} for row in rows]
+    if not any(filled):
+        raise DataError("it is empty.")
+    if options.header_row is not None:
+        if not any(filled[options.header_row - 1 : options.header_row]):
+            raise DataError(
+                f"header_row is {options.header_row}, and that row is empty or too far down."
+            )
+        return options.header_row - 1
+    usual = collections.Counter(map(frozenset, filter(None, filled))).most_common(1)[0][0]
+    # Row names have no header, so the first of the usual cells may be empty.
+    needed = usual - {min(usual)} if len(usual) > 1 else usual
+    return next(i for i, cells in enumerate(filled) if cells >= needed)
+
+
+def _body(grid: pd.DataFrame, options: Reading) -> pd.DataFrame:
+    """The named columns of the rows below the header, trimmed, without blank rows or a footer."""
+    names = [_clean_name(name) for name in grid.iloc[0]]
+    body = grid.iloc[1:].apply(lambda column: column.str.strip()).set_axis(names, axis=1)
+    cells = (body != "").sum(axis=1)
+    body, cells = body[cells > 0], cells[cells > 0]
+    if options.skip_footer is not None:
+        body = body.iloc[: max(0, len(body) - options.skip_footer)]
+    elif len(body) > 1:
+        # Lone cells at the end, set off by a blank row, are notes.
+        end = cells.index[cells > 1].max()
+        if len(names) > 1 and cells.index[-1] > end and end + 1 not in cells.index:
+            body = body.loc[:end]
+        label = next(cell for cell in body.iloc[-1] if cell)
+        if TOTAL.fullmatch(label) and (body == label).to_numpy(bool).sum() == 1:
+            raise DataError(
+                f"its last row ({body.index[-1]}) looks like a total. Set skip_footer to 1 to leave "
+                "it out, or to 0 to keep it."
+            )
+    if body.empty:
+        raise DataError("it has no rows below its header.")
+    return body.loc[:, [bool(name) for name in names]]

@@ -1,0 +1,277 @@
+"""The keys of a config and their types. docs/config.md explains them."""
+
+import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from jaxreg.errors import suggestion
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _text(value: Any) -> Any:
+    return str(value) if type(value) in (int, float) else value
+
+
+def one_of(*names: str) -> Any:
+    def check(value: Any) -> Any:
+        if value not in names:
+            raise ValueError(f"{value!r} is not valid. {suggestion(value, names)}")
+        return value
+
+    return BeforeValidator(check)
+
+
+Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
+Name = Annotated[str, BeforeValidator(_text)]
+Names = Annotated[list[Name], BeforeValidator(_listed)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Strength = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Device = Annotated[str, one_of("cpu", "gpu")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    @classmethod
+    def shorthand(cls, value: Any) -> Any:
+        """The mapping that a bare value stands for."""
+        return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, value: Any) -> Any:
+        value = cls.shorthand(value)
+        valid = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in value if isinstance(value, dict) else ():
+            if key not in valid:
+                context = {"key": key, "hint": suggestion(key, valid + cls.other_keys())}
+                raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
+        return value
+
+    @classmethod
+    def other_keys(cls) -> list[str]:
+        return []
+
+    def given(self, *leave_out: str) -> dict[str, Any]:
+        """The keys that the config sets, as keywords."""
+        return {k: v for k, v in self if k in self.model_fields_set and k not in leave_out}
+
+    def exactly_one(self, *keys: str) -> Any:
+        if sum(getattr(self, key) is not None for key in keys) != 1:
+            raise ValueError(f"give exactly one of {', '.join(keys)}.")
+        return self
+
+
+class Data(Section):
+    file: str | None = None
+    simulate: Annotated[str, one_of("linear", "credit")] | None = None
+    rows: Annotated[Whole, Field(ge=1, le=10_000_000)] = 1000
+    seed: Whole = 0
+    coef: Annotated[list[float], Field(min_length=2, max_length=101)] = [1.0, 2.0, -1.0, 0.5]
+    noise: Strength = 1.0
+
+    @classmethod
+    def shorthand(cls, value: Any) -> Any:
+        return {"file": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Any:
+        return self.exactly_one("file", "simulate")
+
+
+class Penalty(Section):
+    ridge: Strength | None = None
+    lasso: Strength | None = None
+    elastic_net: Strength | None = None
+    firth: Literal[True] | None = None
+    l1_ratio: Annotated[float, Field(ge=0, le=1)] = 0.5
+    standardize: bool = False
+
+    @classmethod
+    def shorthand(cls, value: Any) -> Any:
+        if isinstance(value, dict) and isinstance(inner := value.get("elastic_net"), dict):
+            return {**value, **{"elastic_net" if k == "alpha" else k: v for k, v in inner.items()}}
+        return {value: True} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Any:
+        if self.elastic_net is None and self.l1_ratio != 0.5:
+            raise ValueError("l1_ratio goes with elastic_net.")
+        return self.exactly_one("ridge", "lasso", "elastic_net", "firth")
+
+
+class Descent(Section):
+    optimizer: Any = "sgd"
+    learning_rate: Any = None
+    batch_size: Any = "auto"
+    patience: Whole = 100
+    decay: float = 0.9
+    max_epochs: Whole = 10_000
+    seed: Whole = 0
+    scale: bool = True
+    tolerance: float | None = None
+
+
+class Solver(Section):
+    name: Annotated[str, one_of("auto", "direct", "newton", "sgd")] = "sgd"
+    sgd: Descent | None = None
+
+    @classmethod
+    def shorthand(cls, value: Any) -> Any:
+        if isinstance(value, dict) and value and value.keys() <= Descent.model_fields.keys():
+            return {"sgd": value}
+        return {"name": value} if isinstance(value, str) else value
+
+    @classmethod
+    def other_keys(cls) -> list[str]:
+        return list(Descent.model_fields)
+
+
+class Decaying(Section):
+    terms: Names
+    sign: Literal[1, -1] = 1
+
+    @classmethod
+    def shorthand(cls, value: Any) -> Any:
+        return {"terms": value} if isinstance(value, str | list) else value
+
+
+class Monotone(Section):
+    column: Name
+    direction: Annotated[str, one_of("increasing", "decreasing")] = "increasing"
+    levels: Names | None = None
+
+
+class Inequalities(Section):
+    G: list[list[float]]
+    h: list[float]
+    terms: Names | None = None
+
+
+class Constraint(Section):
+    text: str | None = None
+    decaying: Decaying | None = None
+    monotone: Monotone | None = None
+    inequalities: Inequalities | None = None
+
+    @classmethod
+    def shorthand(cls, value: Any) -> Any:
+        return {"text": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Any:
+        return self.exactly_one("text", "decaying", "monotone", "inequalities")
+
+
+class Resampling(Section):
+    n_replicates: Annotated[Whole, Field(ge=2, le=10_000_000)] = 2000
+    seed: Whole = 0
+    scheme: str = "auto"
+    method: str = "auto"
+    cluster: Names | None = None
+    strata: Name | None = None
+    block_length: Whole | None = None
+    wild_weights: str | None = None
+    device: Device | None = None
+
+    @classmethod
+    def shorthand(cls, value: Any) -> Any:
+        return {} if value is True else {"n_replicates": value} if type(value) is int else value
+
+
+class PenaltyPath(Section):
+    penalty: Annotated[str, one_of("lasso", "ridge", "elastic_net")] = "lasso"
+    alphas: int | list[float] = 50
+    l1_ratio: Annotated[float, Field(ge=0, le=1)] = 0.5
+    standardize: bool = False
+    folds: int | str = 5
+    seed: Whole = 0
+
+
+class Holdout(Section):
+    share: Share | None = None
+    data: str | None = None
+    column: Name | None = None
+    start: Annotated[float | datetime.date | str | None, Field(alias="from")] = None
+    seed: Whole = 0
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Any:
+        if (self.column is None) != (self.start is None):
+            raise ValueError("column and from go together.")
+        return self.exactly_one("share", "data", "column")
+
+
+class CrossValidation(Section):
+    folds: Annotated[Whole, Field(ge=2, le=100)] = 5
+    seed: Whole = 0
+
+    @classmethod
+    def shorthand(cls, value: Any) -> Any:
+        return {"folds": value} if type(value) is int else value
+
+
+class Reading(Section):
+    """How to read a data file, where that is not plain from the file itself."""
+
+    encoding: str = "utf-8-sig"
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    decimal: Annotated[str, one_of(".", ",")] | None = None
+    sheet: Name | None = None
+    header_row: Annotated[Whole, Field(ge=1)] | None = None
+    skip_footer: Whole | None = None
+    missing: Names | None = None
+
+
+class Variant(Reading):
+    """One model to run: a config after its variant's keys and its sweep's values are put in."""
+
+    data: Data
+    formula: str
+    loss: Any = "squared"
+    penalty: Penalty | None = None
+    constraints: Annotated[list[Constraint], BeforeValidator(_listed)] | None = None
+    solver: Solver = Solver.model_validate("auto")
+    start: list[float] | dict[str, float] | None = None
+    weights: Name | None = None
+    frequency: Name | None = None
+    offset: Name | None = None
+    exposure: Name | None = None
+    cluster: Names | None = None
+    cov_type: Annotated[str, one_of("classical", "HC0", "HC1", "HC2", "HC3")] | None = None
+    intercept: bool = True
+    event: Any = None
+    device: Device | None = None
+    path: PenaltyPath | None = None
+    bootstrap: Annotated[
+        Resampling | None, BeforeValidator(lambda v: None if v is False else v)
+    ] = None
+    holdout: Holdout | None = None
+    cross_validation: CrossValidation | None = None
+    level: Share = 0.95
+    threshold: float | None = None
+    report: bool = True
+
+    @classmethod
+    def other_keys(cls) -> list[str]:
+        return ["variants", "sweep"]
+
+    @model_validator(mode="after")
+    def _compatible(self) -> Any:
+        for first, second in (("holdout", "cross_validation"), ("penalty", "path")):
+            if getattr(self, first) and getattr(self, second):
+                raise ValueError(f"give {first} or {second}, not both.")
+        return self
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(**{key: getattr(self, key) for key in Reading.model_fields})

@@ -1,0 +1,34 @@
+"""Simulated data sets that a config can name in place of a file."""
+
+import numpy as np
+import pandas as pd
+
+CREDIT_RATIOS = {
+    # Each ratio's mean, its standard deviation, and its true coefficients from the latest year back.
+    "debt": (0.55, 0.20, (2.4, 1.2, 0.3)),
+    "cash": (0.15, 0.08, (-4.0, -4.0, 0.0)),
+    "margin": (0.06, 0.10, (-4.0, -1.0, 0.0)),
+}
+PERSISTENCE = 0.8
+
+
+def linear(rows: int, seed: int, coef: list[float], noise: float) -> pd.DataFrame:
+    """`y = coef[0] + coef[1] * x1 + ...` plus normal noise, with standard normal columns."""
+    random = np.random.default_rng(seed)
+    X = random.standard_normal((rows, len(coef) - 1))
+    y = coef[0] + X @ coef[1:] + noise * random.standard_normal(rows)
+    return pd.DataFrame({**{f"x{j}": column for j, column in enumerate(X.T, 1)}, "y": y})
+
+
+def credit(rows: int, seed: int) -> pd.DataFrame:
+    """Firms with three years of three ratios, their size and a default, whose effects decay."""
+    random = np.random.default_rng(seed)
+    size = random.standard_normal(rows)
+    columns, eta = {"log_assets": 9 + 1.5 * size}, -2.6 - 0.3 * size
+    for name, (mean, spread, effects) in CREDIT_RATIOS.items():
+        level = random.standard_normal(rows)
+        for lag, effect in enumerate(effects):
+            columns[f"{name}_lag{lag}"] = mean + spread * level
+            eta = eta + effect * spread * level
+            level = PERSISTENCE * level + np.sqrt(1 - PERSISTENCE**2) * random.standard_normal(rows)
+    return pd.DataFrame({**columns, "default": (random.random(rows) < 1 / (1 + np.exp(-eta))) * 1})

@@ -1,0 +1,137 @@
+"""Runs one variant: its fit, bootstrap and held-out scores, and the files that record them."""
+
+import io
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from ruamel.yaml import YAML
+
+from jaxreg.experiment.output import as_csv, as_json
+from jaxreg.experiment.tasks import Task
+from jaxreg.model import saving
+from jaxreg.model.bootstrap import Bootstrap
+from jaxreg.model.comparison import score
+from jaxreg.model.fit import Fit
+from jaxreg.model.fitting import fit
+from jaxreg.model.path import Path, path
+from jaxreg.model.summary import Summary
+from jaxreg.resampling.devices import describe, find_devices
+
+NOT_FOR_PATH = ("penalty", "solver", "start", "cov_type")
+
+
+@dataclass(frozen=True)
+class Result:
+    fit: Fit
+    path: Path | None
+    boot: Bootstrap | None
+    table: pd.DataFrame
+    summaries: list[Summary]
+    held_out: pd.DataFrame | None
+    accuracy: float | None
+
+
+def _fit(task: Task, rows: pd.DataFrame) -> tuple[Fit, Path | None]:
+    variant, options, found = task.entry.variant, task.options, None
+    if variant.path is not None:
+        shared = {key: value for key, value in options.items() if key not in NOT_FOR_PATH}
+        found = path(variant.formula, rows, **shared, **dict(variant.path))
+        options = {**options, "penalty": found.penalty(found.best_alpha)}
+    return fit(variant.formula, rows, **options), found
+
+
+def run_variant(task: Task) -> Result:
+    variant, (train, test, folds) = task.entry.variant, task.split
+    fitted, found = _fit(task, train)
+    held_out = None if test is None else score(fitted, test)
+    if folds is not None:
+        parts = [
+            score(_fit(task, train[folds != k])[0], train[folds == k]) for k in np.unique(folds)
+        ]
+        held_out = pd.concat(parts).loc[train.index]
+    if variant.bootstrap is None:
+        boot, table, summary = None, fitted.table(variant.level), fitted.summary(variant.level)
+    else:
+        boot = fitted.bootstrap(**variant.bootstrap.given("method"))
+        table = boot.table(variant.level, variant.bootstrap.method)
+        table["model_se"] = fitted.se
+        summary = boot.summary(variant.level, variant.bootstrap.method)
+    summaries, accuracy = [found.summary(), summary] if found else [summary], None
+    if variant.threshold is not None:
+        outcome, classes = (
+            fitted.predictor.outcome,
+            fitted.predict(kind="class", threshold=variant.threshold),
+        )
+        training = fitted.training("Accuracy").estimate.problem
+        events = (training.y - outcome.codes[0]) / (outcome.codes[1] - outcome.codes[0])
+        flagged = classes.to_numpy() == (outcome.classes or (0, 1))[1]
+        accuracy = float(training.shares @ np.where(flagged, events, 1 - events))
+        facts = [
+            ("Threshold", f"{variant.threshold:g}"),
+            ("Accuracy", f"{accuracy:.4g}, on the rows fitted"),
+        ]
+        summaries.append(Summary.of("Classes", facts, [], []))
+    return Result(fitted, found, boot, table, summaries, held_out, accuracy)
+
+
+def result_files(task: Task, result: Result) -> dict[str, str]:
+    variant, fitted, boot = task.entry.variant, result.fit, result.boot
+    first = ["estimate", "se", "lower", "upper"]
+    table = result.table[first + [name for name in result.table if name not in first]]
+    if (free := fitted.free_coef) is not None:
+        table = table.assign(free=free)
+    figures = {
+        "n_obs": fitted.n_obs,
+        **fitted.evidence.statistics._asdict(),
+        "accuracy": result.accuracy,
+    }
+    metrics: dict[str, Any] = {
+        k: v for k, v in figures.items() if v is not None and math.isfinite(v)
+    }
+    run = {
+        **task.provenance,
+        "loss": repr(fitted.predictor.loss),
+        "device": describe(find_devices(variant.device)),
+    }
+    files = {"coefficients.csv": as_csv(table), "model.json": saving.as_json(fitted)}
+    if boot is not None:
+        files["replicates.csv"] = as_csv(boot.replicates.set_index(boot.status, append=True))
+        run |= {"seed": boot.seed, "scheme": boot.description, "device": boot.device}
+        metrics["failed_replicates"] = boot.failures
+    if result.path is not None:
+        files["path.csv"] = as_csv(pd.concat([result.path.table(), result.path.coef], axis=1))
+        metrics["best_alpha"] = result.path.best_alpha
+    if (history := fitted.history) is not None:
+        files["history.csv"] = as_csv(history.to_frame())
+    if result.held_out is not None:
+        files["held_out.csv"] = as_csv(result.held_out.rename_axis("row"))
+    return files | {
+        "metrics.json": as_json(
+            metrics | ({"active": fitted.active} if variant.constraints else {})
+        ),
+        "run.json": as_json(run),
+        "config.yaml": _resolved_config(task),
+        "summary.txt": "\n\n".join(result.summaries) + "\n",
+    }
+
+
+def _resolved_config(task: Task) -> str:
+    """The variant with every default written out and its paths absolute, so that it runs as it is."""
+    entry = task.entry
+    keys = entry.variant.model_dump(by_alias=True, exclude_none=True)
+
+    def absolute(file: str) -> str:
+        return str(entry.locate(file).resolve())
+
+    if "file" in keys["data"]:
+        keys["data"] = absolute(keys["data"]["file"])
+    if "data" in keys.get("holdout", {}):
+        keys["holdout"]["data"] = absolute(keys["holdout"]["data"])
+    if isinstance(keys["loss"], dict) and "function" in keys["loss"]:
+        file, _, name = keys["loss"]["function"].rpartition(":")
+        keys["loss"]["function"] = f"{absolute(file)}:{name}"
+    YAML().dump({"data": keys["data"], "formula": keys["formula"], **keys}, text := io.StringIO())
+    return text.getvalue()

@@ -1,0 +1,149 @@
+"""`jaxreg.compare`: models side by side on held-out data, with paired bootstrap intervals."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxreg.backend import float64
+from jaxreg.data import columns as col
+from jaxreg.errors import DataError, OptionError, check_count, warn
+from jaxreg.intervals.replicated import percentile
+from jaxreg.losses.tracing import trace_loss
+from jaxreg.model.fit import Fit
+from jaxreg.model.limits import tail_of
+from jaxreg.model.metrics import measure
+
+CHUNK_CELLS = 250_000
+SAME_LOSS_ONLY = ("deviance", "loss")
+
+
+def compare(
+    fits: Mapping[str, Fit] | Sequence[Fit],
+    test: Any,
+    *,
+    level: float = 0.95,
+    n_replicates: int = 2000,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Each model's metrics on `test`, and their differences from the first model's.
+
+    `test` is a frame with the response, or a pair `(X, y)`. Rows that any model cannot predict are
+    left out for all. The first model's weights, frequency and cluster columns apply to all.
+    The result has a row for each (model, metric), with `value`, `difference`, `lower` and `upper`.
+    """
+    named = fits if isinstance(fits, Mapping) else {f"model {i}": f for i, f in enumerate(fits)}
+    if not named or not all(isinstance(fit, Fit) for fit in named.values()):
+        raise OptionError("compare takes a dict or a list of fits.")
+    scores = {name: score(fit, test) for name, fit in named.items()}
+    losses = {name: repr(fit.predictor.loss) for name, fit in named.items()}
+    return compare_scores(scores, losses, level, n_replicates, seed)
+
+
+@float64()
+def score(fit: Fit, test: Any) -> pd.DataFrame:
+    """What the metrics need of each test row. Which columns there are depends on the loss."""
+    predictor = fit.predictor
+    loss, outcome = predictor.loss, predictor.outcome
+    X = test[0] if isinstance(test, tuple) else test
+    eta = predictor.eta(predictor.read(X, "mean"))
+    frame = col.as_frame(X) if col.is_frame(X) else pd.DataFrame(index=range(len(eta)))
+    if isinstance(test, tuple):
+        given = col.as_table(test[1], "y", frame, isinstance(X, pd.DataFrame))
+        y = outcome._replace(encoder=None).read(given.set_axis(list(outcome.columns), axis=1))
+    else:
+        y = outcome.read(frame)
+    first = y if y.ndim == 1 else y[:, 0]
+    beyond = (first < loss.y_range[0]) | (first > loss.y_range[1])
+    col.refuse_rows(beyond, pd.Series(first, frame.index, name=outcome.name), "is out of range")
+    values = trace_loss(loss, y.shape[1:]).rows(eta, y, fit.settings).value
+    found, mean = {"y": first, "eta": eta}, predictor.convert(eta, "mean")
+    if loss.binary or (outcome.classes is not None and loss.link != "log"):
+        found["event"] = (first - outcome.codes[0]) / (outcome.codes[1] - outcome.codes[0])
+    if loss.binary:
+        # A built-in loss is its own log loss, which stays finite where a probability rounds to 1.
+        chance = np.clip(mean, 1e-15, 1 - 1e-15)
+        naive = -found["event"] * np.log(chance) - (1 - found["event"]) * np.log1p(-chance)
+        found |= {"probability": mean, "log_loss": values if loss.density else naive}
+    elif loss.mean is not None or loss.arguments is not None:
+        found["mean"] = mean
+    if loss.density is None:
+        found["loss"] = values
+    elif loss.name != "squared":
+        found["deviance"] = loss.density.deviance(values, y, **fit.settings)
+    for role in ("weights", "frequency", "cluster"):
+        name = getattr(predictor.columns, role)
+        name = name[0] if isinstance(name, list) else name
+        if isinstance(name, str):
+            column = col.column_of(frame, name)
+            found[role] = column.to_numpy() if role == "cluster" else col.as_numbers(column)
+    return pd.DataFrame(found, frame.index)
+
+
+@float64()
+def compare_scores(
+    scores: Mapping[str, pd.DataFrame],
+    losses: Mapping[str, str],
+    level: float = 0.95,
+    n_replicates: int = 2000,
+    seed: int = 0,
+) -> pd.DataFrame:
+    tail, n_replicates = tail_of(level, "both"), check_count("n_replicates", n_replicates, 1, 10**6)
+    complete = np.logical_and.reduce([table.notna().all(axis=1) for table in scores.values()])
+    if not complete.any():
+        raise DataError("No held-out row is complete for all the models.")
+    if not complete.all():
+        warn(
+            f"{(~complete).sum():,} held-out rows have missing values and are left out for all models."
+        )
+    scores = {name: table[complete] for name, table in scores.items()}
+    reference, first = next(iter(scores.items()))
+    ones = np.ones(len(first))
+    weights, frequency = (
+        np.asarray(first.get(role, ones), float) for role in ("weights", "frequency")
+    )
+
+    def measured(counts: np.ndarray) -> pd.DataFrame:
+        weighted = counts * weights
+        tables = {name: pd.DataFrame(measure(table, weighted)) for name, table in scores.items()}
+        return pd.concat(tables, axis=1, names=["model", "metric"])
+
+    values = measured(frequency[None]).iloc[0]
+    table = pd.DataFrame({"value": values, "difference": np.nan, "lower": np.nan, "upper": np.nan})
+    paired = [
+        (name, metric)
+        for name, metric in values.index
+        if name != reference
+        and (reference, metric) in values.index
+        and (metric not in SAME_LOSS_ONLY or losses[name] == losses[reference])
+        and np.array_equal(*(t.get("event", t["y"]) for t in (scores[name], first)))
+    ]
+    if paired:
+        against = [(reference, metric) for _, metric in paired]
+        draws = _resampled_counts(first, frequency, n_replicates, check_count("seed", seed, 0))
+        replicates = pd.concat(map(measured, draws))
+        gaps = replicates[paired].to_numpy() - replicates[against].to_numpy()
+        difference = values[paired].to_numpy() - values[against].to_numpy()
+        table.loc[paired, "difference":] = np.column_stack([difference, *percentile(gaps, tail)])
+    return table
+
+
+def _resampled_counts(
+    first: pd.DataFrame, frequency: np.ndarray, n: int, seed: int
+) -> Iterator[np.ndarray]:
+    """Chunks of row counts, from resampling the clusters if there are any, or else the units."""
+    random, size = np.random.default_rng(seed), max(16, CHUNK_CELLS // len(first))
+    clustered = "cluster" in first
+    units = col.as_codes(first["cluster"]) if clustered else np.arange(len(first))
+    m = units.max() + 1
+    for done in range(0, n, size):
+        lanes = min(size, n - done)
+        if clustered or (frequency == 1).all():
+            picks = random.integers(m, size=(lanes, m)) + m * np.arange(lanes)[:, None]
+            yield (
+                np.bincount(picks.ravel(), minlength=lanes * m).reshape(lanes, m)[:, units]
+                * frequency
+            )
+        else:
+            yield random.multinomial(int(frequency.sum()), frequency / frequency.sum(), lanes)

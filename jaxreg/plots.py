@@ -1,0 +1,165 @@
+"""Plots of fits, bootstraps and paths. Each draws on the given matplotlib axes, and returns them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from jaxreg.constraints.text import term_index
+from jaxreg.errors import OptionError
+from jaxreg.model.bootstrap import Bootstrap
+from jaxreg.model.fit import Fit
+from jaxreg.model.metrics import Ranking
+from jaxreg.model.path import Path
+
+GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
+MAX_POINTS = 2_000
+
+
+def _axes(ax: Axes | None, title: str, xlabel: str = "", ylabel: str = "") -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(layout="constrained")[1]
+    ax.set(title=_literal(title), xlabel=_literal(xlabel), ylabel=_literal(ylabel))
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _literal(name: str) -> str:
+    """A name that matplotlib will not read as mathematics."""
+    return name.replace("$", r"\$")
+
+
+def _table(result: Fit | Bootstrap | pd.DataFrame, level: float) -> pd.DataFrame:
+    return result if isinstance(result, pd.DataFrame) else result.table(level)
+
+
+def coefficients(
+    result: Fit | Bootstrap | pd.DataFrame,
+    ax: Axes | None = None,
+    *,
+    terms: Sequence[str] | None = None,
+    level: float = 0.95,
+) -> Axes:
+    """Estimates with their intervals, from a result or its `table()`. The intercept is left out."""
+    table = _table(result, level)
+    table = table.loc[terms or [t for t in table.index if t != "Intercept" or len(table) == 1]]
+    ax, places = _axes(ax, "Coefficients", "estimate and interval"), -np.arange(len(table))
+    ax.axvline(0, **GUIDE)
+    ax.hlines(places, table["lower"], table["upper"])
+    ax.plot(table["estimate"], places, "o", markersize=4)
+    ax.set_yticks(places, [_literal(term) for term in table.index])
+    return ax
+
+
+def lag_curve(
+    result: Fit | Bootstrap,
+    ax: Axes | None = None,
+    *,
+    terms: Sequence[str] | None = None,
+    level: float = 0.95,
+    table: pd.DataFrame | None = None,
+) -> Axes:
+    """Constrained estimates and their intervals against the free ones; by default the first chain."""
+    fit = result if isinstance(result, Fit) else result.fit
+    if terms is None:
+        if fit.evidence.tested is None:
+            raise OptionError("The fit has no chain of constraints to show, so name the terms.")
+        terms = list(fit.terms[fit.evidence.tested.terms[0]])
+    table = _table(result if table is None else table, level).loc[list(terms)]
+    ax, places = _axes(ax, "Constrained against free", ylabel="coefficient"), np.arange(len(terms))
+    ax.axhline(0, **GUIDE)
+    ax.fill_between(places, table["lower"], table["upper"], alpha=0.2, linewidth=0)
+    ax.plot(places, table["estimate"], "o-", label="constrained")
+    if (free := fit.free_coef) is not None:
+        ax.plot(places, free[list(terms)], "s--", label="free", markersize=4)
+    ax.set_xticks(places, [_literal(term) for term in terms], rotation=20, ha="right")
+    ax.legend(frameon=False)
+    return ax
+
+
+def histogram(boot: Bootstrap, term: str, ax: Axes | None = None) -> Axes:
+    """The replicates of one term, with the estimate marked."""
+    values = boot.replicates.iloc[:, term_index(term, list(boot.fit.terms), "histogram")].to_numpy()
+    finite = values[np.isfinite(values)]
+    failed = f" ({len(values) - len(finite):,} failed)" if len(finite) < len(values) else ""
+    ax = _axes(ax, f"Bootstrap of {term}{failed}", ylabel="replicates")
+    ax.hist(finite, 40, histtype="stepfilled", alpha=0.7)
+    ax.axvline(boot.fit.coef[term], color="black", linewidth=1)
+    return ax
+
+
+def penalty_path(path: Path, ax: Axes | None = None) -> Axes:
+    """Each coefficient against the strength of the penalty."""
+    ax, coef = _axes(ax, "Penalty path", "alpha", "coefficient"), path.coef
+    lines = ax.semilogx(path.alphas, coef := coef.drop(columns="Intercept", errors="ignore"))
+    ax.axvline(path.best_alpha, **GUIDE)
+    if len(lines) <= 10:
+        ax.legend(lines, [_literal(term) for term in coef.columns], frameon=False, fontsize="small")
+    return ax
+
+
+def cross_validation(path: Path, ax: Axes | None = None) -> Axes:
+    """The held-out loss against the strength of the penalty, with one standard error."""
+    ax, loss = _axes(ax, "Cross-validation", "alpha", "held-out loss"), path.cv_loss
+    ax.fill_between(path.alphas, loss - path.cv_se, loss + path.cv_se, alpha=0.2, linewidth=0)
+    ax.semilogx(path.alphas, loss)
+    ax.axvline(path.best_alpha, **GUIDE)
+    return ax
+
+
+def history(fit: Fit, ax: Axes | None = None) -> Axes:
+    """SGD's objective after each epoch."""
+    if (values := fit.history) is None:
+        raise OptionError('Only a fit by solver="sgd" has a history.')
+    ax = _axes(ax, "SGD", "epoch", "objective")
+    ax.semilogx(values.index, values)
+    return ax
+
+
+def residuals(fit: Fit, ax: Axes | None = None) -> Axes:
+    """Residuals against fitted values, for at most 2,000 evenly spaced rows."""
+    ax, stride = _axes(ax, "Residuals", "fitted", "residual"), -(-len(fit.residuals) // MAX_POINTS)
+    ax.axhline(0, **GUIDE)
+    ax.plot(
+        fit.predict().iloc[::stride], fit.residuals.iloc[::stride], ".", markersize=3, alpha=0.6
+    )
+    return ax
+
+
+def roc(events: Any, score: Any, ax: Axes | None = None, *, weights: Any = None) -> Axes:
+    """The ROC curve of a score, for `events` of 0 and 1."""
+    y, score, weights = _complete(events, score, weights)
+    hits, alarms = (shares[0] for shares in Ranking.of(y, score, weights[None]))
+    title = f"ROC (AUC {np.trapezoid(hits, alarms):.3f})"
+    ax = _axes(ax, title, "share of non-events flagged", "share of events flagged")
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    ax.plot(alarms, hits)
+    return ax
+
+
+def calibration(
+    events: Any, probability: Any, ax: Axes | None = None, *, weights: Any = None
+) -> Axes:
+    """The observed event rate against the predicted one, in ten groups of equal weight."""
+    y, chance, weights = _complete(events, probability, weights)
+    levels, level = np.unique(chance, return_inverse=True)
+    mass = np.bincount(level, weights)
+    group = np.unique(
+        (10 * (np.cumsum(mass) - mass) / mass.sum()).astype(int), return_inverse=True
+    )[1][level]
+    predicted, observed = (
+        np.bincount(group, weights * x) / np.bincount(group, weights) for x in (chance, y)
+    )
+    ax = _axes(ax, "Calibration", "predicted rate", "observed rate")
+    ax.axline((levels[0], levels[0]), slope=1, **GUIDE)
+    ax.plot(predicted, observed, "o-")
+    return ax
+
+
+def _complete(events: Any, score: Any, weights: Any) -> np.ndarray:
+    rows = np.array([events, score, np.ones(len(score)) if weights is None else weights], float)
+    return rows[:, np.isfinite(rows).all(axis=0) & (rows[2] > 0)]
