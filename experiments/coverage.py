@@ -232,9 +232,7 @@ def main():
             found = table(run_constrained, constrained_cells())
             publish("coverage_constraints", found)
             width = found["width"][found["truth"].isin(BINDING)].mean()
-            print(
-                f"Worst coverage {found['worst at 95%'].min()}%; width where constraints bind {width:.3f}"
-            )
+            print(f"Worst coverage {found['worst at 95%'].min()}%; binding width {width:.3f}")
         if arguments.part != "constraints":
             publish("coverage_bootstrap", table(run_bootstrap, BOOTSTRAP_CELLS))
 

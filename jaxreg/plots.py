@@ -1,4 +1,4 @@
-"""Plots of fits, bootstraps and paths. Each draws on the given matplotlib axes, and returns them."""
+"""Plots of fits, bootstraps and paths. Each draws on matplotlib axes, and returns them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -63,7 +63,7 @@ def lag_curve(
     level: float = 0.95,
     table: pd.DataFrame | None = None,
 ) -> Axes:
-    """Constrained estimates and their intervals against the free ones; by default the first chain."""
+    """Constrained estimates and intervals against the free ones; by default the first chain."""
     fit = result if isinstance(result, Fit) else result.fit
     if terms is None:
         if fit.evidence.tested is None:

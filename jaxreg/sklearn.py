@@ -75,7 +75,8 @@ class Regressor(RegressorMixin, _Estimator):
         self.solver, self.fit_intercept = solver, fit_intercept
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self._fit(*validate_data(self, X, y, y_numeric=True), sample_weight, self.penalty)
+        X, y = validate_data(self, X, y, y_numeric=True)
+        self._fit(X, y, sample_weight, self.penalty)
         self.intercept_, self.coef_ = self._coefficients()
         return self
 

@@ -41,6 +41,10 @@ class Encoder(Protocol):
         """The design without its intercept, with NaN in the rows that have a gap."""
 
 
+def terms_of(encoder: Encoder) -> list[str]:
+    return [INTERCEPT] * encoder.intercept + list(encoder.names)
+
+
 @dataclass(frozen=True)
 class Columns:
     """Numeric columns taken as they are: by name from a frame, by position from an array."""

@@ -108,8 +108,8 @@ def _is_safe(node: ast.AST) -> bool:
             literal = [n for n in (left, right) if not _uses_column(n)]
             huge = isinstance(operator, ast.Pow) and len(literal) == 2
             lists = any(isinstance(n, ast.List | ast.Tuple) for n in (left, right))
-            text = any(isinstance(getattr(n, "value", 0), str | bytes) for n in literal)
-            return not (lists or text or (huge and not all(map(_is_small, literal))))
+            texts = any(isinstance(getattr(n, "value", 0), str | bytes) for n in literal)
+            return not (lists or texts or (huge and not all(map(_is_small, literal))))
     return isinstance(node, PLAIN_SYNTAX)
 
 

@@ -47,7 +47,8 @@ class Side(NamedTuple):
 
     def names(self, frame: pd.DataFrame, scope: Mapping[str, Any]) -> tuple[list[str], dict]:
         """The columns that this side reads, and the values that it takes from `scope`."""
-        columns, borrowed = {}, {}
+        columns: dict[str, None] = {}
+        borrowed = {}
         for expression, bare in self.factors.items():
             for name, called in [(expression, False)] if bare else expressions.names_in(expression):
                 if bare or (name in frame.columns and not called):

@@ -10,12 +10,12 @@ import pandas as pd
 
 from jaxreg.data import columns as col
 from jaxreg.data.encoders import (
-    INTERCEPT,
     Columns,
     Encoder,
     as_matrix,
     missing_rows,
     numeric_matrix,
+    terms_of,
 )
 from jaxreg.data.response import Coding, Response, encode_response
 from jaxreg.errors import DataError, OptionError, listing, warn
@@ -72,7 +72,7 @@ class Sample:
 
     @property
     def terms(self) -> list[str]:
-        return [INTERCEPT] * self.encoder.intercept + list(self.encoder.names)
+        return terms_of(self.encoder)
 
 
 def from_arrays(X: Any, y: Any, intercept: bool, options: RowOptions, coding: Coding) -> Sample:
@@ -195,9 +195,8 @@ def _select(
             + "."
         )
     if where:
-        warn(
-            f"{missing.sum():,} of {len(frame):,} rows have missing values ({where}) and are left out."
-        )
+        count = f"{missing.sum():,} of {len(frame):,}"
+        warn(f"{count} rows have missing values ({where}) and are left out.")
     # With copy-on-write, which pandas 3 always uses, a shallow copy is safe from later changes.
     kept = frame.copy(deep=int(pd.__version__.partition(".")[0]) < 3) if keep_frame else None
     rows = Rows(frame.index, used, int(missing.sum()), kept)

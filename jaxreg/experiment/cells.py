@@ -10,22 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 MISSING = (
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "nan",
-    "null",
-    "<na>",
-    "#n/a",
-    "#na",
-    "?",
-    ".",
-    "-",
-    "--",
-    "\\n",
+    *("", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n", "?", ".", "-", "--", "–", "—"),
+    *("#n/a", "#na", "#div/0!", "#value!", "#null!", "#num!"),
 )
-MISSING += ("–", "—", "#div/0!", "#value!", "#null!", "#num!")
 MISSING_NUMBERS = ("none", "missing", "nil")
 """These are gaps among numbers, but may be real levels of a factor."""
 CURRENCY = r"[$€£¥₩][ \x{a0}]?|[ \x{a0}]?[$€£¥₩]"
@@ -33,72 +20,81 @@ SPACES = r" '’\x{a0}\x{202f}\x{2009}"
 
 
 class _Readings(NamedTuple):
-    """A column's values if the decimal mark is a point, and if it is a comma; NaN where invalid."""
+    """A column's cells, and their values under each decimal mark; NaN where invalid."""
 
-    point: np.ndarray
-    comma: np.ndarray
+    cells: pa.Array
+    values: dict[str, np.ndarray]
 
-    def under(self, mark: str) -> np.ndarray:
-        return self.point if mark == "." else self.comma
+    @classmethod
+    def of(cls, cells: pa.Array) -> "_Readings":
+        return cls(cells, {mark: _parse(cells, mark) for mark in ".,"})
 
     @property
     def best_marks(self) -> set[str]:
         """The marks under which the most cells are numbers."""
-        gaps = {mark: np.isnan(self.under(mark)).sum() for mark in ".,"}
+        gaps = {mark: np.isnan(values).sum() for mark, values in self.values.items()}
         return {mark for mark in gaps if gaps[mark] == min(gaps.values())}
+
+    @property
+    def evident_marks(self) -> set[str]:
+        """The mark that this column shows the file to use, if it shows one."""
+        marks = self.best_marks
+        return {m for m in marks if len(marks) == 1 and np.isfinite(self.values[m]).mean() > 0.3}
+
+    def doubt(self, marks: set[str], index: pd.Index) -> str | None:
+        """None if these are numbers, "" if they are labels, and otherwise what is wrong."""
+        point, comma = self.values.values()
+        filled = self.cells.is_valid().to_numpy(False)
+        if (bad := filled & np.isnan(self.values[max(marks)])).any():
+            if np.isfinite(np.fmax(point, comma)).sum() < filled.sum() / 2:
+                return ""
+            problem = (
+                "is not a number like the others. Mend it, list it under the key missing, check "
+                "the key decimal, or write C(...) in the formula for a factor."
+            )
+        elif len(marks) > 1 and (bad := filled & (point != comma)).any():
+            problem = (
+                "has a decimal mark or else a thousands mark. Say which is the decimal mark with "
+                'the key decimal: "." or ",".'
+            )
+        else:
+            return None
+        first = int(np.argmax(bad))
+        return f"row {index[first]}: {self.cells[first].as_py()!r} {problem}"
 
 
 def typed_columns(
     cells: pd.DataFrame, decimal: str | None, missing: list[str] | None, semicolons: bool
 ) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The typed table, and what is wrong with each column that stays text though it looks numeric."""
+    """The typed table, and what is wrong with each column that looks numeric but stays text."""
     spellings = MISSING if missing is None else ("", *(word.lower() for word in missing))
     among_numbers = spellings + (MISSING_NUMBERS if missing is None else ())
     texts = [pa.chunked_array(pa.array(column)).combine_chunks() for _, column in cells.items()]
-    plain = [_plain_numbers(text, among_numbers, missing is None) for text in texts]
-    if decimal != "," and not semicolons:
-        # Plain numbers then need no second reading, which keeps a clean file fast.
-        doubtful = [j for j, numbers in enumerate(plain) if numbers is None]
-    else:
-        doubtful = [
-            j
-            for j, numbers in enumerate(plain)
-            if numbers is None or pa.types.is_floating(numbers.type)
-        ]
-    present = {j: _blank(texts[j], among_numbers) for j in doubtful}
-    readings = {j: _Readings(_parse(text, "."), _parse(text, ",")) for j, text in present.items()}
-    shown = {
-        m
-        for r in readings.values()
-        if len(r.best_marks) == 1
-        for m in r.best_marks
-        if np.isfinite(r.under(m)).mean() > 0.3
-    }
-    if any(
-        numbers is not None and pa.types.is_floating(numbers.type)
-        for j, numbers in enumerate(plain)
-        if j not in readings
-    ):
-        shown.add(".")
+    plain: dict[int, pa.Array] = {}
+    readings: dict[int, _Readings] = {}
+    evident: set[str] = set()
+    for j, text in enumerate(texts):
+        numbers = _plain_numbers(text, among_numbers, missing is None)
+        has_points = numbers is not None and pa.types.is_floating(numbers.type)
+        # Where a comma may be the decimal mark, a point may be a thousands mark.
+        if numbers is None or (has_points and (decimal == "," or semicolons)):
+            readings[j] = _Readings.of(_blank(text, among_numbers))
+            evident |= readings[j].evident_marks
+        else:
+            plain[j] = numbers
+            evident |= {"."} if has_points else set()
 
-    columns, doubts = [], {}
-    for j, name in enumerate(cells.columns):
-        if j not in readings:
-            columns.append(_as_series(plain[j], cells.index))
-            continue
-        marks = {decimal} if decimal else readings[j].best_marks
-        marks = marks & shown or marks
-        values, doubt = _settle(
-            pd.Series(present[j].to_numpy(False), cells.index, object), readings[j], marks
-        )
+    columns = {j: _as_series(numbers, cells.index) for j, numbers in plain.items()}
+    doubts = {}
+    for j, reading in readings.items():
+        marks = {decimal} if decimal else reading.best_marks & evident or reading.best_marks
+        if (doubt := reading.doubt(marks, cells.index)) is None:
+            columns[j] = _as_series(pa.array(reading.values[max(marks)]), cells.index)
+        else:
+            columns[j] = _labels(_blank(texts[j], spellings), cells.index)
         if doubt:
-            doubts[name] = f"column {name!r}, {doubt}"
-        columns.append(
-            _labels(_blank(texts[j], spellings), cells.index)
-            if values is None
-            else _as_series(pa.array(values, from_pandas=True), cells.index)
-        )
-    frame = pd.DataFrame(dict(enumerate(columns)), cells.index, copy=False)
+            doubts[cells.columns[j]] = f"column {cells.columns[j]!r}, {doubt}"
+    frame = pd.DataFrame(dict(sorted(columns.items())), cells.index, copy=False)
     return frame.set_axis(cells.columns, axis=1), doubts
 
 
@@ -133,28 +129,6 @@ def _parse(text: pa.Array, mark: str) -> np.ndarray:
     bare = pc.replace_substring(pc.replace_substring_regex(cells, f"{group}|%", ""), mark, ".")
     values = pc.divide(bare.cast(pa.float64()), pc.if_else(pc.ends_with(cells, "%"), 100.0, 1.0))
     return values.take(encoded.indices).to_numpy(False)
-
-
-def _settle(
-    cells: pd.Series, readings: _Readings, marks: set[str]
-) -> tuple[np.ndarray | None, str]:
-    """A column's numbers; or none, with the reason if it looks as though it should have some."""
-    values, filled = readings.under(max(marks)), cells.notna().to_numpy()
-    stray = filled & np.isnan(values)
-    if stray.any():
-        row = cells.index[np.argmax(stray)]
-        numeric = np.isfinite(np.fmax(*readings)).sum() >= filled.sum() / 2
-        return None, numeric * (
-            f"row {row}: {cells[row]!r} is not a number like the others. Mend it, list it under the "
-            "key missing, check the key decimal, or write C(...) in the formula for a factor."
-        )
-    if len(marks) > 1 and (differs := filled & (readings.point != readings.comma)).any():
-        row = cells.index[np.argmax(differs)]
-        return None, (
-            f"row {row}: {cells[row]!r} has a decimal mark or else a thousands mark. Say which is the "
-            'decimal mark with the key decimal: "." or ",".'
-        )
-    return values, ""
 
 
 def _as_series(numbers: pa.Array, index: pd.Index) -> pd.Series:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxreg import constraints, penalties
+from jaxreg.data.sample import RowOptions
 from jaxreg.errors import ConfigError, JaxregError, check_choice, suggestion
 from jaxreg.experiment import schema
 from jaxreg.experiment.config import Entry
@@ -18,8 +19,7 @@ from jaxreg.resampling.devices import find_devices
 from jaxreg.resampling.plans import SCHEMES
 from jaxreg.solvers.sgd_options import SGD, optax_function
 
-AS_WRITTEN = ("start", "weights", "frequency", "offset", "exposure", "cluster", "cov_type")
-AS_WRITTEN += ("intercept", "event", "device")
+AS_WRITTEN = (*RowOptions._fields, "start", "cov_type", "intercept", "event", "device")
 
 
 def fit_options(entry: Entry) -> dict[str, Any]:

@@ -60,9 +60,8 @@ class Folder:
                     "overwritten. Move it, or choose another --out."
                 )
 
-    def read(self, name: str) -> str | None:
-        known = name in self._ledger()["files"]
-        return (self.path / name).read_text(encoding="utf-8") if known else None
+    def read(self, name: str) -> str:
+        return (self.path / name).read_text(encoding="utf-8")
 
     def write(self, files: Mapping[str, str], inputs: str | None = None) -> None:
         """Replace this part's files. The ledger knows the new ones before any is in place."""

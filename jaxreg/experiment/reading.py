@@ -82,7 +82,9 @@ def _from_workbook(path: Path, options: Reading) -> pd.DataFrame:
                 f"there is no sheet {options.sheet!r}. {suggestion(options.sheet, names)}"
             )
         sheets = {
-            name: book.get_sheet_by_name(name) for name in names if options.sheet in (None, name)
+            name: book.get_sheet_by_name(name, load_merged_cells=False)
+            for name in names
+            if options.sheet in (None, name)
         }
     except CalamineError as error:
         raise DataError(f"it is not a readable workbook ({error}).") from None
@@ -106,8 +108,8 @@ def _from_text(path: Path, options: Reading) -> tuple[pd.DataFrame, bool]:
         text = "\0"
     if "\0" in text:
         raise DataError(
-            f"it is not {options.encoding.removesuffix('-sig')} text. Save it as CSV UTF-8, or give "
-            "the key encoding, such as cp1252 (Western), cp949 (Korean) or utf-16."
+            f"it is not {options.encoding.removesuffix('-sig')} text. Save it as CSV UTF-8, or "
+            "give the key encoding, such as cp1252 (Western), cp949 (Korean) or utf-16."
         )
     head = text[:2_000_000]
     separator = options.separator or max(SEPARATORS, key=lambda s: _evenness(_probe(head, s)))
@@ -132,7 +134,7 @@ def _from_text(path: Path, options: Reading) -> tuple[pd.DataFrame, bool]:
         pa.BufferReader(body.rstrip("\x1a").encode() + b"\n"),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
         pyarrow.csv.ParseOptions(
-            separator,
+            delimiter=separator,
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
@@ -221,8 +223,8 @@ def _body(grid: pd.DataFrame, options: Reading) -> pd.DataFrame:
         label = next(cell for cell in body.iloc[-1] if cell)
         if TOTAL.fullmatch(label) and (body == label).to_numpy(bool).sum() == 1:
             raise DataError(
-                f"its last row ({body.index[-1]}) looks like a total. Set skip_footer to 1 to leave "
-                "it out, or to 0 to keep it."
+                f"its last row ({body.index[-1]}) looks like a total. Set skip_footer to 1 to "
+                "leave it out, or to 0 to keep it."
             )
     if body.empty:
         raise DataError("it has no rows below its header.")

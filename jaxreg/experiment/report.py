@@ -39,7 +39,7 @@ def _drawings(result: Result) -> Iterator[tuple[Callable[..., Any], float]]:
     terms = [t for t in fit.coef.dropna().index if t != "Intercept"][:MAX_TERMS] or ["Intercept"]
     yield partial(plots.coefficients, table, terms=terms), max(3.2, 0.2 * len(terms) + 0.8)
     chains = [] if fit.evidence.tested is None else fit.evidence.tested.terms
-    others = [
+    others: list[Callable[..., Any]] = [
         partial(plots.lag_curve, fit, terms=list(fit.terms[chain]), table=table)
         for chain in [chain for chain in chains if 1 < len(chain) <= MAX_TERMS][:MAX_OF_A_KIND]
     ]
@@ -74,7 +74,7 @@ def _classification_plots(result: Result) -> list[Callable[..., Any]]:
 
 def _image(draw: Callable[..., Any], height: float) -> str:
     """A plot as an inline SVG image, in which no text from the data can act as markup."""
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "jaxreg", "font.size": 9}
+    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxreg", "font.size": 9}
     with matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|constrained_layout")  # The browser sets the text.
         figure = Figure((4.2, height), layout="constrained")

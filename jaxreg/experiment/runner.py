@@ -1,7 +1,6 @@
 """Runs the variants of a config that are not yet finished, then compares them and reports."""
 
 import io
-import json
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -18,16 +17,19 @@ from jaxreg.experiment.output import Folder, as_csv
 from jaxreg.experiment.tasks import Task
 from jaxreg.experiment.variant import result_files, run_variant
 from jaxreg.model.comparison import compare_scores
+from jaxreg.model.limits import shown
 from jaxreg.model.summary import Summary, printable
 from jaxreg.resampling.devices import from_all_processes
 
 SECTION = ".section.html"
+Finished = dict[str, tuple[Task, Folder]]
 
 
 def run_tasks(tasks: Sequence[Task], out: Path) -> bool:
     """Write the results of a config under `out`. Says whether every variant succeeded."""
     leads = jax.process_index() == 0
-    overview, done, failures = Folder(out, "overview"), {}, {}
+    done: Finished = {}
+    failures = {}
     for task in tasks:
         name = task.entry.name
         folder = Folder(out / name, "fit")
@@ -42,13 +44,12 @@ def run_tasks(tasks: Sequence[Task], out: Path) -> bool:
             continue
         done[name] = task, folder
         if leads:
-            heading = f"== {name or out.name}" + (
-                " (unchanged, so not run again)" if current else ""
-            )
+            remark = " (unchanged, so not run again)" if current else ""
+            heading = f"== {name or out.name}{remark}"
             print(f"{printable(heading)}\n{folder.read('summary.txt')}", flush=True)
     if leads and done:
         with _advice(""):
-            overview.write(_overview(out.name, done, failures))
+            Folder(out, "overview").write(_overview(out.name, done, failures))
         print(f"Results are in {out}")
     return not failures
 
@@ -86,52 +87,36 @@ def _run(task: Task, folder: Folder | None) -> None:
         folder.write(files, task.fingerprint)
 
 
-def _overview(
-    title: str, done: dict[str, tuple[Task, Folder]], failures: dict[str, str]
-) -> dict[str, str]:
+def _overview(title: str, done: Finished, failures: dict[str, str]) -> dict[str, str]:
     """The comparison and the report, from what is on disk, so a resumed run gives the same."""
-    files, tables, summaries = {}, [], []
-    for group in dict.fromkeys(task.group for task, _ in done.values()):
-        members = {
-            n or title: (t, f)
-            for n, (t, f) in done.items()
-            if t.group == group and f.read("held_out.csv")
-        }
-        if not members:
-            continue
-        scores = {
-            name: pd.read_csv(
-                io.StringIO(folder.read("held_out.csv")),
-                index_col=0,
-                float_precision="round_trip",
-                keep_default_na=False,
-                na_values=[""],
-            )
-            for name, (_, folder) in members.items()
-        }
-        losses = {
-            name: json.loads(folder.read("run.json") or "")["loss"]
-            for name, (_, folder) in members.items()
-        }
-        level = next(iter(members.values()))[0].entry.variant.level
-        tables.append(compare_scores(scores, losses, level))
-        note = f"Differences are from {next(iter(members))}, with {level:.0%} paired bootstrap intervals."
-        shown = (
-            tables[-1]
-            .swaplevel()
-            .sort_index(level=0, sort_remaining=False, kind="stable")
-            .dropna(axis=1, how="all")
-        )
-        summaries.append(
-            Summary.of("On held-out rows", [], [("", shown)], [note] * (len(members) > 1))
-        )
-        print(summaries[-1] + "\n")
-    if tables:
-        files["comparison.csv"] = as_csv(pd.concat(tables))
-    if sections := {
-        name: text for name, (_, folder) in done.items() if (text := folder.read(SECTION))
-    }:
+    groups: dict[str, Finished] = {}
+    for name, (task, folder) in done.items():
+        if task.split.is_scored:
+            groups.setdefault(task.group, {})[name or title] = task, folder
+    compared = [_compare(members) for members in groups.values()]
+    files = {"comparison.csv": as_csv(pd.concat(t for t, _ in compared))} if compared else {}
+    for _, summary in compared:
+        print(summary + "\n")
+    sections = {name: f.read(SECTION) for name, (t, f) in done.items() if t.entry.variant.report}
+    if sections:
         from jaxreg.experiment.report import page
 
-        files["report.html"] = page(title, "\n".join(s.html for s in summaries), sections, failures)
+        lead = "\n".join(summary.html for _, summary in compared)
+        files["report.html"] = page(title, lead, sections, failures)
     return files
+
+
+def _compare(members: Finished) -> tuple[pd.DataFrame, Summary]:
+    """The held-out metrics of variants that share a split."""
+    scores, losses = {}, {}
+    for name, (task, folder) in members.items():
+        text = io.StringIO(folder.read("held_out.csv"))
+        scores[name] = pd.read_csv(text, index_col=0, keep_default_na=False, na_values=[""])
+        losses[name] = repr(task.options["loss"])
+    reference, (task, _) = next(iter(members.items()))
+    level = task.entry.variant.level
+    table = compare_scores(scores, losses, level)
+    by_metric = table.swaplevel().sort_index(level=0, sort_remaining=False, kind="stable")
+    note = f"Differences are from {reference}, with {level:.0%} paired bootstrap intervals."
+    notes = [note] if len(members) > 1 else []
+    return table, Summary.of("On held-out rows", [], [("", shown(by_metric))], notes)

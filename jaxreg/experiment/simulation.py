@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 CREDIT_RATIOS = {
-    # Each ratio's mean, its standard deviation, and its true coefficients from the latest year back.
+    # Each ratio's mean, standard deviation, and true coefficients from the latest year back.
     "debt": (0.55, 0.20, (2.4, 1.2, 0.3)),
     "cash": (0.15, 0.08, (-4.0, -4.0, 0.0)),
     "margin": (0.06, 0.10, (-4.0, -1.0, 0.0)),

@@ -8,30 +8,27 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from jaxreg import __version__
-from jaxreg.data import columns as col
+from jaxreg.backend import float64
+from jaxreg.constraints import resolve
+from jaxreg.data.columns import column_of
+from jaxreg.data.encoders import terms_of
 from jaxreg.data.expressions import check_formula, factor_column
+from jaxreg.data.formula import Side, learn
 from jaxreg.data.sample import RowOptions, parse_formula
 from jaxreg.errors import ConfigError
 from jaxreg.experiment import simulation
 from jaxreg.experiment.config import Entry
 from jaxreg.experiment.options import fit_options
 from jaxreg.experiment.reading import Table, read_table
-from jaxreg.experiment.schema import Holdout
+from jaxreg.experiment.splitting import Split, split_rows
+from jaxreg.losses import Loss
 from jaxreg.losses.tracing import trace_loss, trace_mean
-from jaxreg.resampling.folds import spread_evenly
 
 LIBRARIES = ("jax", "jaxlib", "numpy", "scipy", "pandas", "formulaic", "optax", "cvxpy")
-
-
-class Split(NamedTuple):
-    """The rows to fit, and either the rows held out or each row's fold."""
-
-    train: pd.DataFrame
-    test: pd.DataFrame | None = None
-    folds: np.ndarray | None = None
+NUMERIC_COLUMNS = ("weights", "frequency", "offset", "exposure")
+GROUP_COLUMNS = ("cluster", "bootstrap.cluster", "bootstrap.strata", "holdout.column", "path.folds")
 
 
 class Task(NamedTuple):
@@ -52,143 +49,104 @@ def digest(*parts: Any) -> str:
     return found.hexdigest()
 
 
-class _Files:
-    """Reads each source of data once, however many variants use it."""
+class _Preparer:
+    """Reads each source of data and makes each split once, however many variants use it."""
 
-    def __init__(self) -> None:
-        self.read: dict[str, tuple[Table, str]] = {}
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.tables: dict[str, tuple[Table, str]] = {}
+        self.splits: dict[str, Split] = {}
+        # Any variant's clusters stay whole, since all the variants share a split.
+        sections = [s for entry in entries for s in (entry.variant, entry.variant.bootstrap) if s]
+        self.clusters = dict.fromkeys(name for s in sections for name in s.cluster or [])
+        versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
+        self.versions = {"jaxreg": __version__, "python": platform.python_version(), **versions}
 
     def table(self, entry: Entry, file: str | None) -> tuple[Table, str]:
         """A file's table or else the simulated one, and a hash of it."""
         data, reading = entry.variant.data, entry.variant.reading
         key = digest(file or data.model_dump(), reading.model_dump())
-        if key not in self.read:
-            if file is not None:
-                table = read_table(entry.locate(file), reading)
-                with entry.locate(file).open("rb") as opened:
-                    self.read[key] = table, hashlib.file_digest(opened, "sha256").hexdigest()
-            else:
-                settings = (data.coef, data.noise) if data.simulate == "linear" else ()
-                frame = getattr(simulation, str(data.simulate))(data.rows, data.seed, *settings)
-                self.read[key] = (
-                    Table("simulated data", frame, {}),
-                    digest(frame.to_numpy().tobytes()),
-                )
-        return self.read[key]
+        if key in self.tables:
+            return self.tables[key]
+        if file is None:
+            settings = (data.coef, data.noise) if data.simulate == "linear" else ()
+            frame = getattr(simulation, str(data.simulate))(data.rows, data.seed, *settings)
+            table, found = Table("simulated data", frame, {}), digest(frame.to_numpy().tobytes())
+        else:
+            table = read_table(entry.locate(file), reading)
+            with entry.locate(file).open("rb") as opened:
+                found = hashlib.file_digest(opened, "sha256").hexdigest()
+        return self.tables.setdefault(key, (table, found))
 
-
-def prepare(entries: Sequence[Entry]) -> list[Task]:
-    files, splits = _Files(), {}
-    versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
-    versions = {"jaxreg": __version__, "python": platform.python_version(), **versions}
-    tasks = []
-    for entry in entries:
-        variant, blaming = entry.variant, entry.source.blaming
-        options = fit_options(entry)
+    def task(self, entry: Entry) -> Task:
+        variant, blaming, options = entry.variant, entry.source.blaming, fit_options(entry)
+        provenance: dict[str, Any] = {"versions": self.versions}
         with blaming("data"):
-            table, data_hash = files.table(entry, variant.data.file)
-        response = _check_columns(entry, table)
-        provenance: dict[str, Any] = {"versions": versions, "data_sha256": data_hash}
-        test = None
+            table, provenance["data_sha256"] = self.table(entry, variant.data.file)
+        response, predictors = _check_columns(entry, table)
+        split = None
         if variant.holdout is not None and variant.holdout.data is not None:
             with blaming("holdout", "data"):
-                test, provenance["holdout_sha256"] = files.table(entry, variant.holdout.data)
+                test, provenance["holdout_sha256"] = self.table(entry, variant.holdout.data)
             _check_columns(entry, test)
-        with blaming("loss"):
-            kernel = trace_loss(options["loss"], (len(response),) if len(response) > 1 else ())
-            programs = [p.program.fingerprint for p in (kernel, trace_mean(options["loss"])) if p]
-        dumped = variant.model_dump()
-        group = digest(
-            provenance,
-            *(dumped[key] for key in ("holdout", "cross_validation")),
-            variant.reading.model_dump(),
-        )
-        if group not in splits:
+            split = Split(table.frame, test.frame)
+        group = digest(provenance, variant.holdout, variant.cross_validation, variant.reading)
+        if group not in self.splits:
+            whole = [name for name in self.clusters if name in table.frame]
+            stratum = response.names(table.frame, {})[0][-1]
             with blaming("holdout" if variant.holdout else "cross_validation"):
-                splits[group] = _split(entry, entries, table, test, response[-1])
-        split, loss = splits[group], options["loss"]
+                self.splits[group] = split or split_rows(variant, table, stratum, whole)
+        split = self.splits[group]
+        if options["constraints"]:
+            _check_constraints(entry, predictors, split, options["constraints"])
+        with blaming("loss"):
+            loss = _loss_identity(options["loss"], len(response.terms))
         rows = np.asarray(split.train.index if split.folds is None else split.folds).tobytes()
-        own = (
-            []
-            if loss.arguments is not None
-            else [*programs, {k: v for k, v in vars(loss).items() if not callable(v)}]
-        )
-        tasks.append(
-            Task(entry, options, split, group, provenance, digest(dumped, group, rows, *own))
-        )
-    return tasks
+        fingerprint = digest(variant.model_dump(), group, rows, loss)
+        return Task(entry, options, split, group, provenance, fingerprint)
 
 
-def _check_columns(entry: Entry, table: Table) -> list[str]:
-    """Refuse an unsafe formula, and a missing or doubtful column. Gives the response's columns."""
+@float64()
+def prepare(entries: Sequence[Entry]) -> list[Task]:
+    return list(map(_Preparer(entries).task, entries))
+
+
+def _loss_identity(loss: Loss, n_responses: int) -> list[Any]:
+    """What a loss from a file computes, so that an edit to the file is noticed."""
+    if loss.arguments is not None:
+        return []
+    traced = trace_loss(loss, (n_responses,) if n_responses > 1 else ()), trace_mean(loss)
+    facts = {name: value for name, value in vars(loss).items() if not callable(value)}
+    return [facts, *(each.program.fingerprint for each in traced if each)]
+
+
+def _check_columns(entry: Entry, table: Table) -> tuple[Side, Side]:
+    """Refuse an unsafe formula, and a missing or doubtful column. Gives the formula's sides."""
     variant, frame, blaming = entry.variant, table.frame, entry.source.blaming
-    per_row = RowOptions(*(getattr(variant, key) for key in RowOptions._fields))
-    named: dict[tuple[str, ...], Any] = {(key,): value for key, value in per_row._asdict().items()}
-    for section, key in (
-        ("bootstrap", "cluster"),
-        ("bootstrap", "strata"),
-        ("holdout", "column"),
-        ("path", "folds"),
-    ):
-        named[section, key] = getattr(getattr(variant, section), key, None)
-    for keys, value in named.items():
-        for name in value if isinstance(value, list) else [value] * isinstance(value, str):
-            with blaming(*keys):
-                col.column_of(frame, name, table.file)
-                table.check([name] * (keys[-1] in RowOptions._fields[:4]))
+    for key in NUMERIC_COLUMNS + GROUP_COLUMNS:
+        *section, last = key.split(".")
+        value = getattr(getattr(variant, section[0]) if section else variant, last, None)
+        names = value if isinstance(value, list) else [value] if isinstance(value, str) else []
+        with blaming(*section, last):
+            for name in names:
+                column_of(frame, name, table.file)
+            table.check(names if key in NUMERIC_COLUMNS else [])
     with blaming("formula"):
         check_formula(variant.formula)
-        sides = parse_formula(variant.formula, frame, per_row)
-        for side in sides:
+        per_row = RowOptions(*(getattr(variant, key) for key in RowOptions._fields))
+        formula = variant.formula if variant.intercept else f"{variant.formula} - 1"
+        response, predictors = parse_formula(formula, frame, per_row)
+        for side in (response, predictors):
             side.check_safe()
-            used = side.names(frame, {})[0]
             as_factors = {factor_column(text) for text, bare in side.factors.items() if not bare}
-            table.check([name for name in used if name not in as_factors])
-    names = sides[0].names(frame, {})[0]
-    if not names:
-        raise ConfigError(f"{entry.source.place('formula')}: the response uses no column.")
-    return (names * len(sides[0].terms))[-len(sides[0].terms) :]
+            table.check([name for name in side.names(frame, {})[0] if name not in as_factors])
+        if not response.names(frame, {})[0]:
+            raise ConfigError("the response uses no column.")
+    return response, predictors
 
 
-def _split(
-    entry: Entry, entries: Sequence[Entry], table: Table, test: Table | None, response: str
-) -> Split:
-    holdout, validation, frame = entry.variant.holdout, entry.variant.cross_validation, table.frame
-    if test is not None:
-        return Split(frame, test.frame)
-    if holdout is not None and holdout.share is None:
-        later = _from_cut(col.column_of(frame, str(holdout.column)), holdout, table)
-        return Split(frame[~later], frame[later])
-    if holdout is None and validation is None:
-        return Split(frame)
-    # Any variant's clusters stay whole, since all variants share the split.
-    sections = [s for other in entries for s in (other.variant, other.variant.bootstrap) if s]
-    names = dict.fromkeys(name for s in sections for name in s.cluster or [] if name in frame)
-    clusters = [pd.factorize(frame[name], use_na_sentinel=False)[0] for name in names]
-    strata = pd.factorize(frame[response], sort=True)[0]
-    if holdout is not None and holdout.share is not None:
-        held = spread_evenly(strata, clusters, [1 - holdout.share, holdout.share], holdout.seed) > 0
-        return Split(frame[~held], frame[held])
-    assert validation is not None
-    shares = [1 / validation.folds] * validation.folds
-    return Split(frame, folds=spread_evenly(strata, clusters, shares, validation.seed))
-
-
-def _from_cut(column: pd.Series, holdout: Holdout, table: Table) -> np.ndarray:
-    """Which rows are at or after the cut: a number, or a date written as 2024-01-31."""
-    col.refuse_rows(column.isna().to_numpy(), column, "has a gap, so the row is on neither side")
-    if isinstance(holdout.start, float) and column.dtype.kind != "M":
-        table.check([str(column.name)])
-        later = col.as_numbers(column) >= holdout.start
-    else:
-        dates, start = (
-            pd.to_datetime(x, format="ISO8601", errors="coerce", utc=True)
-            for x in (column.astype(str), str(holdout.start).removesuffix(".0"))
-        )
-        col.refuse_rows(dates.isna().to_numpy(), column, "must hold dates written as 2024-01-31")
-        later = (dates >= start).to_numpy()
-    if later.all() or not later.any():
-        raise ConfigError(
-            f"{'every' if later.any() else 'no'} row has {column.name} from {holdout.start}."
-        )
-    return later
+def _check_constraints(entry: Entry, predictors: Side, split: Split, constraints: Any) -> None:
+    with entry.source.blaming("formula"):
+        rows = split.train.dropna(subset=predictors.names(split.train, {})[0])
+        encoder = learn(predictors, rows, {})[0]
+    with entry.source.blaming("constraints"):
+        resolve(constraints, terms_of(encoder), encoder.factors)

@@ -91,11 +91,7 @@ def result_files(task: Task, result: Result) -> dict[str, str]:
     metrics: dict[str, Any] = {
         k: v for k, v in figures.items() if v is not None and math.isfinite(v)
     }
-    run = {
-        **task.provenance,
-        "loss": repr(fitted.predictor.loss),
-        "device": describe(find_devices(variant.device)),
-    }
+    run = {**task.provenance, "device": describe(find_devices(variant.device))}
     files = {"coefficients.csv": as_csv(table), "model.json": saving.as_json(fitted)}
     if boot is not None:
         files["replicates.csv"] = as_csv(boot.replicates.set_index(boot.status, append=True))
@@ -119,7 +115,7 @@ def result_files(task: Task, result: Result) -> dict[str, str]:
 
 
 def _resolved_config(task: Task) -> str:
-    """The variant with every default written out and its paths absolute, so that it runs as it is."""
+    """The variant with its defaults written out and its paths absolute, so it runs as it is."""
     entry = task.entry
     keys = entry.variant.model_dump(by_alias=True, exclude_none=True)
 

@@ -97,9 +97,9 @@ def clustered(estimate: Estimate, clusters: Sequence[np.ndarray]) -> np.ndarray:
         influence = scores(estimate, groups) @ estimate.inverse
         return influence.T @ influence * len(influence) / (len(influence) - 1)
 
-    matrix = sum(one_way(groups) for groups in clusters)
+    matrix = one_way(clusters[0])
     if len(clusters) == 2:
-        matrix = matrix - one_way(crossed(*clusters))
+        matrix = matrix + one_way(clusters[1]) - one_way(crossed(*clusters))
         basis, root = estimate.design.basis, estimate.root
         if (variances(basis, matrix) < 0).any():
             values, vectors = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, matrix).T))

@@ -14,6 +14,7 @@ from jaxreg.objective.problem import Problem, Relations
 from jaxreg.solvers import linear
 from jaxreg.solvers.choice import Outcome
 from jaxreg.solvers.newton import LASSO_FLAT
+from jaxreg.solvers.smoothing import first_width
 
 
 @dataclass(frozen=True)
@@ -65,15 +66,23 @@ class Estimate:
 
     @cached_property
     def terms(self) -> RowTerms:
-        return self.problem.terms(self.eta)
+        terms = self.problem.terms(self.eta)
+        if not self.kinked:
+            return terms
+        # Some rows lie on a kink, where rounding must not decide which slope they have.
+        beside = self.eta + 1e-7 * first_width(self.problem, self.eta)
+        return terms._replace(slope=self.problem.terms(beside).slope)
+
+    @property
+    def kinked(self) -> bool:
+        return self.outcome.method in ("interior", "smoothing")
 
     @cached_property
     def band(self) -> roughness.Band | None:
         """How the curvature is averaged, if that at the minimum itself says too little."""
         if self.loss.exponential_family:
             return None
-        kinked = self.outcome.method in ("interior", "smoothing")
-        if kinked or roughness.is_rough(self.problem, self.eta, self.terms):
+        if self.kinked or roughness.is_rough(self.problem, self.eta, self.terms):
             return roughness.average_curvature(self.problem, self.eta, self.terms)
         return None
 

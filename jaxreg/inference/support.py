@@ -72,7 +72,7 @@ def support(estimate: Estimate, clusters: Sequence[np.ndarray] = ()) -> Support:
 
 
 def _sparse_columns(centred: np.ndarray) -> Iterator[np.ndarray]:
-    """Columns that are mostly one value, the two sides of each dummy, and each factor's baseline."""
+    """Columns that are mostly one value, both sides of each dummy, and each factor's baseline."""
     probe = centred[:: max(1, len(centred) // 256)]
     baseline = None
     for j in np.flatnonzero((probe == 0).mean(axis=0) > 0.25):

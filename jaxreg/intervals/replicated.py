@@ -23,7 +23,8 @@ def quantiles(replicates: np.ndarray, lower: Array, upper: Array) -> np.ndarray:
     limits = []
     for place in (lower * (n - 1) - unknown, upper * (n - 1) + 0 * unknown):
         below, above = at(np.floor(place).astype(int)), at(np.ceil(place).astype(int))
-        between = below + (place - np.floor(place)) * (above - below)
+        with np.errstate(invalid="ignore"):
+            between = below + (place - np.floor(place)) * (above - below)
         limits.append(np.where(np.isinf(below), below, np.where(np.isinf(above), above, between)))
     return np.array(limits)
 
@@ -81,7 +82,7 @@ def studentized(
 
 
 def simultaneous_tail(replicates: np.ndarray, level: float, side: str) -> float:
-    """The tail for each column at which all their intervals hold at once in `level` of replicates."""
+    """The tail at which all the columns' intervals hold at once in `level` of the replicates."""
     varied = replicates[:, standard_errors(replicates) > 0]
     if not varied.size:
         return (1 - level) / (2 if side == "both" else 1)

@@ -11,7 +11,7 @@ def critical(tail: Array, df: Array = np.inf) -> Array:
     return -stdtrit(df, tail)
 
 
-def p_values(statistics: np.ndarray, df: Array = np.inf) -> np.ndarray:
+def p_values(statistics: Array, df: Array = np.inf) -> Array:
     return 2 * stdtr(df, -np.abs(statistics))
 
 

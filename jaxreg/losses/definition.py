@@ -44,6 +44,8 @@ class Loss:
     """(residuals, weights) to the settings that are estimated between solves."""
     arguments: Mapping[str, Any] | None = None
     """For a built-in loss, the keywords that build it again."""
+    partial: functools.partial | None = None
+    """What this loss was made from, if that was a `functools.partial`."""
 
     def __call__(self, eta: Array, y: Array, **settings: Any) -> Array:
         return self.function(eta, y, **{**self.settings, **settings})
@@ -53,7 +55,11 @@ class Loss:
         return self.name + (f"({', '.join(given)})" if given else "")
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        # A decorated function's name now means this object, so pickle cannot find the function.
+        # pickle can find neither JAX's own functions nor one whose name now means this object.
+        if self.arguments is not None:
+            return functools.partial(_imported("jaxreg.losses", self.name), **self.arguments), ()
+        if self.partial is not None:
+            return from_function, (self.partial,)
         module = sys.modules.get(getattr(self.function, "__module__", ""))
         if module and getattr(module, self.name, None) is self:
             return _imported, (module.__name__, self.name)
@@ -100,6 +106,7 @@ def loss(
     def decorate(function: RowFunction) -> Loss:
         return replace(
             from_function(function),
+            partial=None,
             mean=mean,
             y_range=(-math.inf if low is None else low, math.inf if high is None else high),
             likelihood=likelihood or exponential_family,
@@ -120,5 +127,5 @@ def from_function(function: RowFunction) -> Loss:
         settings = {k: function.keywords.get(k, v) for k, v in inner.settings.items()}
         fixed = {k: v for k, v in function.keywords.items() if k not in settings}
         bound = functools.partial(inner.function, *function.args, **fixed)
-        return replace(inner, function=bound, settings=settings, arguments=None)
+        return replace(inner, function=bound, settings=settings, arguments=None, partial=function)
     return Loss(function, getattr(function, "__name__", type(function).__name__))

@@ -45,7 +45,13 @@ def logistic() -> Loss:
 
 
 def _probit(eta: Array, y: Array) -> Array:
-    return -y * log_ndtr(eta) - (1 - y) * log_ndtr(-eta)
+    high = eta > 0
+    size, against = jnp.where(high, eta, -eta), jnp.where(high, 1 - y, y)
+    # Far out, the derivatives of log_ndtr lose their digits, and its series does not.
+    near, far = jnp.where(size < 50, size, 0), jnp.where(size < 50, 50, size)
+    series = far**2 / 2 + jnp.log(far * math.sqrt(2 * math.pi)) + far**-2 - 2.5 * far**-4
+    unlikely = jnp.where(size < 50, -log_ndtr(-near), series)
+    return against * unlikely - (1 - against) * jnp.log1p(-jnp.exp(-unlikely))
 
 
 def probit() -> Loss:

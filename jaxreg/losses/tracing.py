@@ -184,7 +184,7 @@ def _trace(
         other = f"failed on one row: {type(error).__name__}: {first_line}"
         cause = next((text for kind, text in CAUSES if isinstance(error, kind)), other)
         raise LossError(f"{subject} {cause}") from None
-    jaxprs = {np.dtype(np.float64): double}
+    jaxprs: dict[np.dtype, Any] = {np.dtype(np.float64): double}
     # A loss that mixes in float64 where JAX wants a single type runs in float64 alone.
     with contextlib.suppress(TypeError):
         jaxprs[np.dtype(np.float32)] = jax.make_jaxpr(function)(*specs(np.float32))

@@ -310,7 +310,7 @@ class Bootstrap:
             ends[:, part] = self._limits(targets, level, method, eta_side, simultaneous)
         ends = np.maximum(ends, 0) if falling else ends
         converted = np.sort([predictor.convert(end, kind) for end in ends], axis=0)
-        table = limits.as_frame(converted, new_rows.index)
+        table = limits.as_frame(converted, new_rows.labels)
         return table.assign(estimate=predictor.convert(eta, kind))[["estimate", "lower", "upper"]]
 
     @float64()

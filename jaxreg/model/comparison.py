@@ -94,9 +94,7 @@ def compare_scores(
     if not complete.any():
         raise DataError("No held-out row is complete for all the models.")
     if not complete.all():
-        warn(
-            f"{(~complete).sum():,} held-out rows have missing values and are left out for all models."
-        )
+        warn(f"{(~complete).sum():,} held-out rows have missing values and are left out.")
     scores = {name: table[complete] for name, table in scores.items()}
     reference, first = next(iter(scores.items()))
     ones = np.ones(len(first))

@@ -174,7 +174,8 @@ class Evidence:
             tests.append(chain_tests.test_chain(excess, A @ matrix @ A.T, equality, df))
         texts, terms = [c.text for c in system.chains], [c.terms.tolist() for c in system.chains]
         estimates = np.where(exists & self.basis.any(axis=1), self.basis @ coef, np.nan)
-        return Tested(texts, terms, *np.array(tests).T, estimates)
+        values, p_values = np.array(tests).T
+        return Tested(texts, terms, values, p_values, estimates)
 
     def _without_constraints(self) -> tuple[Estimate, np.ndarray, bool]:
         """The free fit; or, if it is infinite, one Newton step toward it, which is a score test."""

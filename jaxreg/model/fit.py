@@ -248,7 +248,7 @@ class Fit:
             index = sample.rows.index[sample.rows.used]
         else:
             rows = self.predictor.read(new, kind, offset, exposure)
-            eta, index = self.predictor.eta(rows), rows.index
+            eta, index = self.predictor.eta(rows), rows.labels
         values = self.predictor.convert(eta, kind, threshold)
         return values if index is None else pd.Series(values, index, name=kind)
 

@@ -61,7 +61,7 @@ class Path:
     _device: Any
 
     def __repr__(self) -> str:
-        return f"<Path: {len(self.alphas)} strengths of {self._family.kind}, best {self.best_alpha:.4g}>"
+        return f"<Path: {len(self.alphas)} strengths, best {self.penalty(self.best_alpha)}>"
 
     @property
     def cv_se(self) -> pd.Series:
@@ -104,7 +104,7 @@ class Path:
             ("Folds", f"{self.fold_losses.shape[1]}, of {len(self.folds):,} rows in all"),
         ]
         table = self.table().assign(best=self.alphas == self.best_alpha)
-        at_end = len(self.alphas) > 1 and self.best_alpha == self.alphas[-1]
+        at_end = len(self.alphas) > 1 and self.best_alpha == float(self.alphas[-1])
         notes = ["The best strength is the weakest tried; a smaller one may be better."] * at_end
         return Summary.of("Penalty path", facts, [("", table)], notes)
 

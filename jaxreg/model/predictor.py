@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxreg.data import columns as col
-from jaxreg.data.encoders import INTERCEPT, Encoder
+from jaxreg.data.encoders import Encoder, terms_of
 from jaxreg.data.response import Outcome
 from jaxreg.data.sample import RowOptions, offsets
 from jaxreg.errors import DataError, OptionError, check_between, check_choice
@@ -21,7 +21,7 @@ class NewRows(NamedTuple):
     X: np.ndarray
     """Without the intercept."""
     offset: np.ndarray
-    index: pd.Index | None
+    labels: pd.Index | None
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Predictor:
 
     @property
     def terms(self) -> list[str]:
-        return [INTERCEPT] * self.encoder.intercept + list(self.encoder.names)
+        return terms_of(self.encoder)
 
     def read(self, new: Any, kind: str, offset: Any = None, exposure: Any = None) -> NewRows:
         """Encode new data. An offset or exposure comes from its argument, or else its column."""
@@ -62,7 +62,7 @@ class Predictor:
         return rows.X @ self.coef[intercept:] + (self.coef[0] if intercept else 0) + rows.offset
 
     def convert(self, eta: np.ndarray, kind: str, threshold: float | None = None) -> np.ndarray:
-        """Linear predictors as means or as classes. Without a declared mean they stay as they are."""
+        """Linear predictors as means or classes. Without a declared mean they stay the same."""
         values = eta if kind == "linear" or self.mean is None else self.mean(eta)
         if kind != "class":
             if threshold is not None:

@@ -156,8 +156,8 @@ def _loss(stored: dict[str, Any], given: RowFunction | None) -> Loss:
     if stored["has_mean"] != (loss.mean is not None):
         raise ConfigError(
             f"The model was fitted with the loss {name!r}, which declares "
-            f"{'a' if stored['has_mean'] else 'no'} mean. A saved model holds no code, so pass that "
-            "loss: jaxreg.load(path, loss=...), or --loss FILE:FUNCTION."
+            f"{'a' if stored['has_mean'] else 'no'} mean. A saved model holds no code, so pass "
+            "that loss: jaxreg.load(path, loss=...), or --loss FILE:FUNCTION."
         )
     return loss
 

@@ -2,7 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,7 +105,7 @@ def _well_conditioned(gram: np.ndarray, shift: np.ndarray, tolerance: np.ndarray
 
 def _triangle(X: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """R of the QR factorisation of the weighted rows."""
-    R = np.empty((0, X.shape[1]))
+    R: Any = np.empty((0, X.shape[1]))
     for rows in products.blocks(X):
         R = np.linalg.qr(np.vstack([R, X[rows] * np.sqrt(shares[rows, None])]), mode="r")
     return R

@@ -53,8 +53,8 @@ class Problem:
     kernel: Kernel = field(metadata={"static": True})
     ridge: Ridge | None = None
     relations: Relations | None = None
-    firth: Array | None = None
-    """The weight of Firth's term, relative to the summed loss."""
+    firth: Array = None
+    """The weight of Firth's term, relative to the summed loss, or None."""
     lasso: bool = field(default=False, metadata={"static": True})
     accelerated: Array | None = None
     """A copy of X on a GPU, on which the host's matrix products then run."""

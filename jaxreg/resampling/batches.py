@@ -1,4 +1,4 @@
-"""Runs a compiled program over many lanes, in chunks that fit in memory, on every device at once."""
+"""Runs a compiled program over many lanes, in chunks that fit in memory, on all the devices."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +12,9 @@ import numpy as np
 from jaxreg.backend import float64, pad_rows
 from jaxreg.errors import DeviceError
 from jaxreg.resampling.devices import cpu_cores, memory_budget
+
+PROGRESS_DELAY = 1.0
+"""Seconds before a progress bar appears."""
 
 
 class Job(NamedTuple):
@@ -49,7 +52,7 @@ def run_job(
 
 
 def _power_of_two(most: int) -> int:
-    return 1 << (most.bit_length() - 1)
+    return 1 << (int(most).bit_length() - 1)
 
 
 def _run_chunks(
@@ -86,5 +89,7 @@ def progress_bar(total: int, label: str) -> Iterator[Callable[[int], Any]]:
         return
     from tqdm import tqdm
 
-    with tqdm(total=total, desc=label, unit=" replicates", delay=1, leave=False) as bar:
+    with tqdm(
+        total=total, desc=label, unit=" replicates", delay=PROGRESS_DELAY, leave=False
+    ) as bar:
         yield bar.update

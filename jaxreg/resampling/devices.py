@@ -15,7 +15,7 @@ CPU_BUDGET = 600_000_000
 
 def find_devices(device: Any) -> list[jax.Device]:
     """This process's devices for None (JAX's default), "cpu", "gpu", or JAX devices."""
-    device = jax.config.jax_default_device if device is None else device
+    device = jax.default_device.value if device is None else device
     if device is None:
         return jax.local_devices()
     if isinstance(device, str):

@@ -1,4 +1,4 @@
-"""The coordinates in which replicates are solved: centred on the fit, and whitened by its Hessian."""
+"""The coordinates in which replicates are solved: centred on the fit and whitened by it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +15,7 @@ from jaxreg.resampling.plans import Plan
 from jaxreg.solvers.secant import Stopping
 
 HEAVY = 1 / 40
-"""A direction can vanish from a replicate only if it rests on units with more leverage than this."""
+"""A direction can vanish from a replicate only if its units have more leverage than this."""
 MAX_HEAVY_CELLS = 32_000_000
 TOLERANCE = 7e-4
 

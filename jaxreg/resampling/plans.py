@@ -16,8 +16,8 @@ from jaxreg.solvers.choice import is_squared
 BLOCK_SCHEMES = ("moving_block", "stationary_block")
 RESPONSE_SCHEMES = ("residual", "wild", "wild_cluster")
 ROW_SCHEMES = ("pairs", "residual", "wild", *BLOCK_SCHEMES)
-SCHEMES = ("auto", "pairs", "stratified", "cluster", "bayesian", "poisson")
-SCHEMES += BLOCK_SCHEMES + RESPONSE_SCHEMES
+COUNT_SCHEMES = ("pairs", "stratified", "cluster", "bayesian", "poisson")
+SCHEMES = ("auto", *COUNT_SCHEMES, *BLOCK_SCHEMES, *RESPONSE_SCHEMES)
 MAX_UNITS = 50_000_000
 
 
@@ -127,9 +127,8 @@ def _redrawn_counts(name: str, frequency: np.ndarray, strata: np.ndarray | None)
         codes, frequency = pad_rows(codes, size, codes.max() + 1), pad_rows(frequency, size, 0)
         order, ends = np.argsort(codes, kind="stable"), np.r_[0, np.cumsum(np.bincount(codes))]
         cumulative = np.r_[0, np.cumsum(frequency[order])]
-        return schemes.Splitting(
-            np.argsort(order), cumulative, *(ends[codes[order] + k] for k in (0, 1))
-        )
+        low, high = ends[codes[order]], ends[codes[order] + 1]
+        return schemes.Splitting(np.argsort(order), cumulative, low, high)
     units = _units(frequency, order)
     if strata is None:
         return schemes.Pairs(units, repeated=repeated)

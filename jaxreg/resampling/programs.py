@@ -1,4 +1,4 @@
-"""The compiled programs: each draws a chunk of replicates on the device and solves them by `vmap`."""
+"""The compiled programs: each draws a chunk of replicates and solves them under `vmap`."""
 
 import functools
 from collections.abc import Callable

@@ -40,7 +40,7 @@ class Refits(NamedTuple):
     flaws: dict[int, Flaw]
 
     def mark(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Put NaN or an infinity in each of `values` (about `coef @ rows.T`) that has no estimate."""
+        """Put NaN or an infinity where `values`, which are `coef @ rows.T`, have no estimate."""
         values[self.status == NOT_CONVERGED] = np.nan
         for i, flaw in self.flaws.items():
             runs = flaw.flat.moves(rows)
@@ -54,7 +54,7 @@ class Refits(NamedTuple):
 
 
 def refit(frame: Frame, seed: int, indices: np.ndarray, devices: Sequence[jax.Device]) -> Refits:
-    """The replicates with these indices. On several hosts each solves its share, and all get all."""
+    """The replicates with these indices. Each of several hosts solves a share, and gets all."""
     streams = draws.streams(seed, indices)
     mine = np.array_split(streams, jax.process_count())[jax.process_index()]
     local = _solve_locally(frame, mine, devices)
@@ -87,7 +87,7 @@ def _solve_locally(frame: Frame, streams: np.ndarray, devices: Sequence[jax.Devi
     if estimate.outcome.descent is None:
         exact = in_stages(stages.stages(frame, on_cpu), lanes, devices)
         return np.column_stack([exact.coef, exact.coef, exact.converged, exact.doubtful])
-    found = in_stages([stages.sgd_job(frame, on_cpu)], lanes, devices)
+    found = in_stages([stages.sgd_job(frame, on_cpu, estimate.outcome.descent)], lanes, devices)
     # SGD stops at a finite point even under separation, so suspects are also solved exactly.
     curvature = None if estimate.band is None else stages.mean_curvature(frame)
     check = stages.exact_job(frame, on_cpu, programs.weak_hessian, curvature)
@@ -102,8 +102,10 @@ def _solve_locally(frame: Frame, streams: np.ndarray, devices: Sequence[jax.Devi
 def in_stages(jobs: Iterable[Job], lanes: Lanes, devices: Sequence[jax.Device]) -> Solved:
     """Give each job the lanes that the one before it did not finish, from where it left them."""
     n = len(lanes.streams)
-    flags = np.zeros((2, n), bool)
-    result = Solved(lanes.coef.copy(), lanes.multipliers.copy(), *flags, np.zeros(n, int))
+    converged, doubtful = np.zeros((2, n), bool)
+    result = Solved(
+        lanes.coef.copy(), lanes.multipliers.copy(), converged, doubtful, np.zeros(n, int)
+    )
     pending = np.arange(n)
     for job in jobs:
         chosen = Lanes(lanes.streams[pending], result.coef[pending], result.multipliers[pending])

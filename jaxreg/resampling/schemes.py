@@ -5,7 +5,7 @@ Arrays are padded to `size`, and what is drawn for the real rows does not depend
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -29,16 +29,17 @@ WILD_WEIGHTS = {
 
 
 class Draw(NamedTuple):
-    """What a replicate changes: the counts, or the response."""
+    """What a replicate changes: the counts or the response. The other is None."""
 
-    counts: Array | None = None
-    y: Array | None = None
+    counts: Array = None
+    y: Array = None
 
 
 class Scheme(Protocol):
     def draw(self, stream: Array) -> Draw: ...
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def pytree(cls: Any) -> Any:
     return jax.tree_util.register_dataclass(dataclass(frozen=True)(cls))
 
@@ -85,7 +86,7 @@ class Units:
 
 @pytree
 class Pairs:
-    """Draws units with replacement; with strata, slot `t` draws from `span[t]` units at `first[t]`."""
+    """Draws units with replacement; in strata, slot `t` from `span[t]` units at `first[t]`."""
 
     units: Units
     first: Array | None = None

@@ -13,7 +13,7 @@ from jaxreg.resampling.batches import Job
 from jaxreg.resampling.frame import Frame
 from jaxreg.solvers.interior import soften
 from jaxreg.solvers.newton import Accuracy
-from jaxreg.solvers.sgd import course_for_replicates
+from jaxreg.solvers.sgd import Trace, course_for_replicates
 from jaxreg.solvers.smoothing import first_width
 
 NEWTON_ACCURACY = 3e-5
@@ -79,7 +79,7 @@ def exact_job(
 
 def _secant_job(frame: Frame, on_cpu: bool, problem: Problem) -> Job:
     size, hessian = frame.size, None
-    if problem.ridge is not frame.fast.ridge:
+    if problem.ridge and frame.fast.ridge and problem is not frame.fast:
         new, old = problem.ridge.matrix, frame.fast.ridge.matrix
         hessian = np.eye(problem.n_coef) + 2 * (new.T @ new - old.T @ old)
     lanes = 512 if size <= 512 and problem.n_coef <= 8 else 128
@@ -115,9 +115,9 @@ def _interior_jobs(frame: Frame, on_cpu: bool, problem: Problem) -> Iterator[Job
     yield exact_job(frame, on_cpu, programs.by_interior, method, problem)
 
 
-def sgd_job(frame: Frame, on_cpu: bool) -> Job:
+def sgd_job(frame: Frame, on_cpu: bool, trace: Trace) -> Job:
     estimate = frame.estimate
-    course = course_for_replicates(estimate.outcome.descent)
+    course = course_for_replicates(trace)
     problem = estimate.problem.recentred(course.origin, course.basis, frame.size, course.dtype)
     to_frame, shift = (
         np.linalg.solve(estimate.root, x) for x in (course.basis, course.origin - estimate.coef)

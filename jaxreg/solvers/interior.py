@@ -18,6 +18,7 @@ from jaxreg.solvers.result import Solution
 GAP = 1e-12
 STEEPNESS = 1e4
 """A constraint is a hinge this many times steeper than the loss can be, so it holds exactly."""
+STIFFEST = 1e7
 
 
 class _Point(NamedTuple):
@@ -64,14 +65,22 @@ def interior(
     def step(carry: tuple[_Point, Array, Array]) -> tuple[_Point, Array, Array]:
         point, infeasible, iterations = carry
         coef, share, rest, above, below = point
-        ease = 1 / (above / rest + below / share)
-        normal = products.gram(rows, ease * span**2) + bowl
+        ease, excess = 1 / (above / rest + below / share), above - below
+        normal = products.gram(problem.X, (ease * span**2)[:n]) + bowl
+        if relations is not None:
+            # A binding relation would drown the rows in rounding error, so its stiffness is
+            # capped. It then gives way a little, and the next step makes that good.
+            A = rows[n:] * span[n:, None]
+            stiffness = xp.sum((A / diagonal_scale(normal)) ** 2, axis=1)
+            ease = xp.concatenate([ease[:n], 1 / (1 / ease[n:] + stiffness / STIFFEST)])
+            excess = xp.concatenate([excess[:n], A @ coef - b[n:]])
+            normal = normal + products.gram(A, ease[n:])
         scale = diagonal_scale(normal)
         normal = normal / scale / scale[:, None] + 1e-14 * xp.eye(p)
         gradient = tilt + bowl @ coef + (span * share) @ rows
 
         def direction(want_below: Array, want_above: Array) -> _Point:
-            push = want_below / share - want_above / rest + above - below
+            push = want_below / share - want_above / rest + excess
             right = -(gradient + (span * ease * push) @ rows) / scale
             move = solve_positive(normal, right[:, None])[:, 0] / scale
             change = ease * (span * (rows @ move) + push)
@@ -96,12 +105,12 @@ def interior(
         return (gap(carry[0]) <= GAP * n * typical + noise) & (carry[1] <= 1e-9)
 
     # A well-centred start: both products of every hinge equal `typical`.
-    root = xp.sqrt(b**2 + 4 * typical**2)
-    larger, smaller = (
-        typical + (root + xp.abs(b)) / 2,
-        typical + 2 * typical**2 / (root + xp.abs(b)),
-    )
-    above, below = xp.where(b < 0, larger, smaller), xp.where(b < 0, smaller, larger)
+    # A relation starts as if it held, since from its steep side the steps would be tiny.
+    slack = xp.where(low[n:] < 0, 0, xp.maximum(b[n:], STEEPNESS * n**0.5 * typical))
+    slack = xp.concatenate([b[:n], slack])
+    wide = xp.sqrt(slack**2 + 4 * typical**2) + xp.abs(slack)
+    larger, smaller = typical + wide / 2, typical + 2 * typical**2 / wide
+    above, below = xp.where(slack < 0, larger, smaller), xp.where(slack < 0, smaller, larger)
     first = _Point(xp.zeros(p), typical / below, typical / above, above, below)
     last = while_loop(
         lambda carry: ~finished(carry) & (carry[2] < max_iterations) & xp.isfinite(carry[1]),

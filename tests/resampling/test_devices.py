@@ -1,0 +1,117 @@
+import os
+import re
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxreg
+from jaxreg.backend import float64
+from jaxreg.resampling import batches, stages
+from jaxreg.resampling.frame import Frame
+from jaxreg.resampling.plans import Choices, plan_scheme
+from jaxreg.resampling.refit import at_fit
+from tests.support import ABC, CONFIGS, ROOT, SITE, assert_within, python, site, table
+
+KINDS = {
+    "smooth": ("event", {"loss": "logistic"}),
+    "constrained": ("event", {"loss": "logistic", "constraints": "b >= a >= 0"}),
+    "quantile": ("real", {"loss": "quantile"}),
+    "huber": ("real", {"loss": "huber"}),
+    "lasso": ("real", {"penalty": jaxreg.lasso(0.1)}),
+    "sgd": ("real", {"solver": "sgd"}),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@float64()
+def test_each_program_lowers_for_cuda_without_a_host_callback(kind):
+    y, options = KINDS[kind]
+    estimate = jaxreg.fit(y + ABC, table(), **options).evidence.estimate
+    frame = Frame(estimate, plan_scheme(estimate, Choices("pairs")))
+    trace = estimate.outcome.descent
+    jobs = [stages.sgd_job(frame, False, trace)] if trace else list(stages.stages(frame, False))
+    assert jobs
+    for job in jobs:
+        leaves, tree = jax.tree.flatten((job.shared, at_fit(frame, np.arange(8, dtype=np.uint64))))
+        flat = jax.jit(lambda *x, job=job, tree=tree: tuple(job.program(*tree.unflatten(x))))
+        text = jax.export.export(flat, platforms=["cuda"])(*leaves).mlir_module()
+        assert "stablehlo.while" in text
+        assert not re.search(r"custom_call @\w*callback", text)
+        assert "precision = [DEFAULT" not in text
+
+
+def test_four_devices_reproduce_one(tmp_path):
+    script = f"""
+import jaxreg, tests.support as data
+boot = jaxreg.fit(data.SITE, data.site()).bootstrap(3000)
+boot.replicates.to_csv({str(tmp_path / "found.csv")!r}, index=False)
+print(boot.device)
+"""
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
+    assert python("-c", script, env=os.environ | flags, cwd=ROOT) == "4 x cpu\n"
+    boot = jaxreg.fit(SITE, site()).bootstrap(3000)
+    assert_within(pd.read_csv(tmp_path / "found.csv"), boot.replicates, boot.se, 0.002)
+
+
+def test_two_processes_reproduce_one_and_only_the_first_writes(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    command = ["-m", "jaxreg", "run", CONFIGS / "site_minutes.yaml", "--set", "report=false"]
+    command += ["--set", "bootstrap.n_replicates=1001", "--distributed", "--coordinator", address]
+    environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+
+    def start(i):
+        own = ["--processes", 2, "--process-id", i, "--out", tmp_path / str(i)]
+        return python(*command, *own, env=environment | {"JAX_PLATFORMS": "cpu"})
+
+    with ThreadPoolExecutor(2) as pool:
+        first, _ = pool.map(start, range(2))
+    assert "in each of 2 processes" in first
+    assert not (tmp_path / "1").exists()
+    boot = jaxreg.fit(SITE, site()).bootstrap(1001)
+    found = pd.read_csv(tmp_path / "0/site_minutes/replicates.csv")[boot.fit.terms]
+    assert_within(found, boot.replicates, boot.se, 0.002)
+
+
+def test_an_absent_gpu_is_an_error_that_says_what_to_install():
+    if jax.default_backend() == "gpu":
+        pytest.skip("a GPU is present")
+    with pytest.raises(jaxreg.DeviceError, match=r"\[cuda\]"):
+        jaxreg.fit(SITE, site()).bootstrap(device="gpu")
+
+
+def test_chunks_shrink_when_memory_runs_out():
+    def doubled(_, lanes):
+        if len(lanes) > 8:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return 2 * lanes
+
+    found = batches.run_job(batches.Job(doubled, None, 1, 64), np.arange(100), jax.devices()[:1])
+    np.testing.assert_array_equal(found, 2 * np.arange(100))
+
+
+def test_a_terminal_gets_a_progress_bar(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(batches, "PROGRESS_DELAY", 0)
+    jaxreg.fit(SITE, site()).bootstrap(100)
+    assert "bootstrap" in capsys.readouterr().err
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("rows", [250, 40_000])
+def test_a_gpu_reproduces_the_cpu(kind, rows):
+    y, options = KINDS[kind]
+    cpu, gpu = (
+        jaxreg.fit(y + ABC, table(n=rows), device=device, **options).bootstrap(200)
+        for device in ("cpu", "gpu")
+    )
+    assert "gpu" in gpu.device
+    assert_within(gpu.fit.coef, cpu.fit.coef, cpu.se, 0.01 if kind == "sgd" else 1e-6)
+    np.testing.assert_array_equal(gpu.resample_weights(7), cpu.resample_weights(7))
+    assert_within(gpu.replicates, cpu.replicates, cpu.se, 0.02)

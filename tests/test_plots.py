@@ -1,0 +1,30 @@
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn.metrics import roc_curve
+
+import jaxreg
+from jaxreg import plots
+from tests.support import ABC, table
+
+
+def test_plots_draw_their_numbers_on_the_given_axes():
+    frame, axes = table(), Figure().subplots(4)
+    fit = jaxreg.fit("event" + ABC, frame, loss="logistic", constraints="b >= a >= 0")
+    assert plots.coefficients(fit, axes[0]) is axes[0]
+    bars = np.array(axes[0].collections[0].get_segments())[..., 0]
+    np.testing.assert_allclose(bars, fit.conf_int()[1:])
+
+    curves = {
+        line.get_label(): line.get_ydata()
+        for line in plots.lag_curve(fit, axes[1], terms=["b", "a"]).lines
+    }
+    np.testing.assert_allclose(curves["free"], fit.free_coef[["b", "a"]])
+
+    drawn = plots.roc(frame.event, fit.predict(), axes[2]).lines[-1].get_data()
+    np.testing.assert_allclose(
+        drawn, roc_curve(frame.event, fit.predict(), drop_intermediate=False)[:2]
+    )
+
+    observed = plots.calibration(frame.event, fit.predict(), axes[3]).lines[-1].get_ydata()
+    assert len(observed) == 10
+    assert abs(observed.mean() - frame.event.mean()) < 0.01

@@ -1,0 +1,37 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import jaxreg
+from jaxreg.sklearn import Classifier, Regressor
+from tests.support import ABC, quietly, table
+
+
+@quietly
+@parametrize_with_checks([Regressor(), Classifier()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_a_search_over_a_pipeline_runs_in_parallel_and_pickles():
+    frame = table()
+    X, y = frame[["a", "b", "c"]], frame.event.map({0: "good", 1: "late"})
+    scaler = StandardScaler().set_output(transform="pandas")
+    pipeline = make_pipeline(scaler, Classifier(constraints=["c >= 0"]))
+    grid = {"classifier__penalty": [jaxreg.ridge(100), None]}
+    search = GridSearchCV(pipeline, grid, scoring="neg_log_loss", n_jobs=2, cv=3).fit(X, y)
+    expected = jaxreg.fit("event" + ABC, frame, loss="logistic", constraints="c >= 0").predict()
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(search)).predict_proba(X)[:, 1], expected)
+
+
+def test_a_regressor_takes_any_loss():
+    frame = table()
+    model = Regressor(jaxreg.losses.quantile(0.9)).fit(frame[["a", "b", "c"]], frame.real)
+    assert np.mean(frame.real <= model.predict(frame[["a", "b", "c"]])) == pytest.approx(
+        0.9, abs=0.02
+    )
