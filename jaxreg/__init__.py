@@ -18,7 +18,7 @@ from jaxreg.errors import (
 from jaxreg.penalties import elastic_net, firth, lasso, ridge
 
 if TYPE_CHECKING:
-    from jaxreg import losses
+    from jaxreg import losses, simulation
     from jaxreg.constraints import decaying, inequalities, monotone
     from jaxreg.losses import loss
     from jaxreg.model.bootstrap import Bootstrap
@@ -58,6 +58,7 @@ __all__ = [
     "monotone",
     "path",
     "ridge",
+    "simulation",
 ]
 
 # These load on first use, since JAX takes a second to import and `jaxreg --help` needs none of it.
@@ -80,7 +81,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"jaxreg.{_HOMES[name]}"), name)
-    if name in ("losses", "plots", "sklearn"):
+    if name in ("losses", "plots", "simulation", "sklearn"):
         return importlib.import_module(f"jaxreg.{name}")
     raise AttributeError(f"module 'jaxreg' has no attribute {name!r}")
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg import __version__
+from jaxreg import __version__, simulation
 from jaxreg.backend import float64
 from jaxreg.constraints import resolve
 from jaxreg.data.columns import column_of
@@ -18,7 +18,6 @@ from jaxreg.data.expressions import check_formula, factor_column
 from jaxreg.data.formula import Side, learn
 from jaxreg.data.sample import RowOptions, parse_formula
 from jaxreg.errors import ConfigError
-from jaxreg.experiment import simulation
 from jaxreg.experiment.config import Entry
 from jaxreg.experiment.options import fit_options
 from jaxreg.experiment.reading import Table, read_table

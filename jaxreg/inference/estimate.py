@@ -1,6 +1,6 @@
 """A solved problem, with the quantities at its minimum that all inference starts from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from jaxreg.objective.conditioning import Design
 from jaxreg.objective.problem import Problem, Relations
 from jaxreg.solvers import linear
 from jaxreg.solvers.choice import Outcome
-from jaxreg.solvers.newton import LASSO_FLAT
+from jaxreg.solvers.newton import LASSO_FLAT, thinned
 from jaxreg.solvers.smoothing import first_width
 
 
@@ -152,7 +152,8 @@ class Estimate:
         """How far SGD stopped from the optimum: the most, over the terms, in standard errors."""
         basis = self.design.basis[~self.design.redundant]
         gaps = basis @ (self.coef - self.outcome.solution.coef)
-        return float(np.max(np.abs(gaps) / self.yardstick(basis)))
+        part = replace(self, problem=thinned(self.problem) or self.problem)
+        return float(np.max(np.abs(gaps) / part.yardstick(basis)) * np.sqrt(self.n / part.n))
 
 
 CANONICAL = ("squared", "logistic", "poisson")

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxreg.inference.estimate import Estimate
 from jaxreg.objective import derivatives
+from jaxreg.objective.conditioning import exceeds
 from jaxreg.objective.problem import Problem
 from jaxreg.solvers.choice import is_squared
 
@@ -45,6 +46,8 @@ def unpinned(problem: Problem, present: np.ndarray, pinned: np.ndarray | None = 
         units = rows / scale
         units = units / np.maximum(np.linalg.norm(units, axis=1, keepdims=True), 1e-300)
         gram = gram + units.T @ units
+    if exceeds(gram, NULL):
+        return Directions(gram[:, :0], scale)
     values, vectors = np.linalg.eigh(gram)
     return Directions(vectors[:, values < NULL], scale)
 

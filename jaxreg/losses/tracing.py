@@ -20,7 +20,7 @@ from jaxreg.backend import Array, float64, pad_rows
 from jaxreg.errors import JaxregError, LossError
 from jaxreg.losses.definition import Loss, RowFunction
 
-SMALL, LARGE = 512, 16384
+SMALL, MEDIUM, LARGE = 512, 4096, 16384
 """The only row counts that the host ever compiles a loss for."""
 
 CAUSES = (
@@ -64,13 +64,13 @@ class Program:
     def on_host(self, rows: list[np.ndarray], settings: list[Array]) -> np.ndarray:
         """The outputs for all rows, shape (outputs, rows)."""
         n = len(rows[0])
-        size = SMALL if n <= 4 * SMALL else LARGE
+        size = SMALL if n <= 3 * SMALL else MEDIUM if n <= 3 * MEDIUM else LARGE
         constants = np.array(settings, rows[0].dtype)
         pieces = [
             _over_rows(self, [_piece(array, first, size) for array in rows], constants)
             for first in range(0, n, size)
         ]
-        return np.concatenate(pieces, axis=1)[:, :n]
+        return (np.concatenate(pieces, axis=1) if n > size else np.asarray(pieces[0]))[:, :n]
 
 
 def _piece(array: np.ndarray, first: int, size: int) -> np.ndarray:
@@ -115,7 +115,7 @@ class Mean:
     loss: Loss
 
     def __call__(self, eta: np.ndarray) -> np.ndarray:
-        return self.program.on_host([eta], [])[0] if len(eta) else eta
+        return np.array(self.program.on_host([eta], [])[0]) if len(eta) else eta
 
     def __reduce__(self) -> Any:
         return trace_mean, (self.loss,)

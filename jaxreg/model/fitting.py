@@ -32,11 +32,13 @@ from jaxreg.penalties import Penalty
 from jaxreg.resampling.devices import find_devices
 from jaxreg.solvers.choice import Request, solve
 from jaxreg.solvers.sgd_options import SGD
+from jaxreg.threads import one_blas_thread
 
 SOLVERS = ("auto", "direct", "newton", "sgd")
 
 
 @float64()
+@one_blas_thread()
 def fit(
     X: Any,
     y: Any = None,

@@ -24,6 +24,7 @@ from jaxreg.objective import derivatives
 from jaxreg.penalties import Penalty, elastic_net, lasso, ridge
 from jaxreg.resampling.devices import find_devices
 from jaxreg.resampling.folds import solve_path, spread_evenly
+from jaxreg.threads import one_blas_thread
 
 MAX_STRENGTHS = 1_000
 MAX_FOLDS = 1_000
@@ -110,6 +111,7 @@ class Path:
 
 
 @float64()
+@one_blas_thread()
 def path(
     X: Any,
     y: Any = None,

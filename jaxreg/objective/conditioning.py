@@ -1,7 +1,5 @@
 """Changes the user's columns into well-conditioned working ones, and finds the redundant terms."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,32 +70,32 @@ def condition(
         R, redundant, entangled = np.vstack([R, np.diag(ridge)]), none, none
     whiten = np.zeros((p, p - redundant.sum()))
     whiten[~redundant] = np.linalg.inv(np.linalg.qr(R[:, ~redundant], mode="r"))
-    return Design(X @ whiten, basis @ whiten, X, redundant, entangled)
+    return Design(products.times(X, whiten), basis @ whiten, X, redundant, entangled)
 
 
 def _centred(columns: np.ndarray, centre: np.ndarray, intercept: bool) -> tuple[np.ndarray, ...]:
     """A float64 copy with the intercept in front, and the sum of squares of each column."""
     shape = len(columns), columns.shape[1] + intercept
-    X = np.empty(shape, order="F" if columns.flags.f_contiguous else "C")
+    X = np.empty(shape)
 
     def fill(rows: slice) -> np.ndarray:
         X[rows, :intercept] = 1
         np.subtract(columns[rows], centre, out=X[rows, intercept:])
         return np.einsum("ij,ij->j", X[rows], X[rows])
 
-    blocks = list(products.blocks(X))
-    if len(blocks) < 8:
-        return X, sum(map(fill, blocks), np.zeros(shape[1]))
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        return X, sum(pool.map(fill, blocks), np.zeros(shape[1]))
+    return X, products.over_blocks(fill, X)
 
 
 def _well_conditioned(gram: np.ndarray, shift: np.ndarray, tolerance: np.ndarray) -> bool:
     norms = np.sqrt(np.diag(gram))
-    if not (norms > 1e4 * tolerance * np.abs(shift)).all():
-        return False
+    varied = bool((norms > 1e4 * tolerance * np.abs(shift)).all())
+    return varied and exceeds(gram / np.outer(norms, norms), WELL_CONDITIONED)
+
+
+def exceeds(matrix: np.ndarray, least: float) -> bool:
+    """Whether every eigenvalue of a symmetric matrix is above `least`."""
     try:
-        np.linalg.cholesky(gram / np.outer(norms, norms) - WELL_CONDITIONED * np.eye(len(gram)))
+        np.linalg.cholesky(matrix - least * np.eye(len(matrix)))
     except np.linalg.LinAlgError:
         return False
     return True

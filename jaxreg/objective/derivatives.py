@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, namespace, padded_size
-from jaxreg.losses.tracing import RowTerms
+from jaxreg.losses.tracing import LARGE, RowTerms
+from jaxreg.objective import products
 from jaxreg.objective.problem import Problem
 
 
@@ -22,15 +23,36 @@ class Expansion(NamedTuple):
 
 
 def expand(problem: Problem, coef: Array) -> Expansion:
-    eta, shares = problem.eta(coef), problem.shares
-    terms = problem.terms(eta)
-    value = shares @ terms.value + penalty(problem, coef)
-    gradient = problem.combine(shares * terms.slope) + ridge_gradient(problem, coef)
+    on_host = namespace(problem.X, coef) is np and problem.accelerated is None
+    sweep = _sweep_in_blocks if on_host and len(problem.y) > 4 * LARGE else _sweep
+    value, gradient, eta, terms = sweep(problem, coef)
+    value, gradient = value + penalty(problem, coef), gradient + ridge_gradient(problem, coef)
     if problem.firth is not None:
         firth = _firth(problem, coef)
         value, gradient = value + firth.value, gradient + firth.gradient
         terms = terms._replace(curvature=terms.curvature * (1 + firth.curvature_gain))
     return Expansion(value, gradient, eta, terms)
+
+
+def _sweep(problem: Problem, coef: Array) -> Expansion:
+    """The mean loss, without penalties."""
+    eta, shares = problem.eta(coef), problem.shares
+    terms = problem.terms(eta)
+    return Expansion(shares @ terms.value, problem.combine(shares * terms.slope), eta, terms)
+
+
+def _sweep_in_blocks(problem: Problem, coef: np.ndarray) -> Expansion:
+    """The same, but each block of X is read from memory once, and all the cores take part."""
+    by_row = np.empty((4, len(problem.y)))
+
+    def sweep(rows: slice) -> np.ndarray:
+        value, gradient, eta, terms = _sweep(problem.subset(rows), coef)
+        for whole, part in zip(by_row, (eta, *terms)):
+            whole[rows] = part
+        return np.append(value, gradient)
+
+    sums = products.over_blocks(sweep, problem.X, size=LARGE)
+    return Expansion(sums[0], sums[1:], by_row[0], RowTerms(*by_row[1:]))
 
 
 def objective(problem: Problem, coef: Array) -> Array:

@@ -78,7 +78,9 @@ class Problem:
 
     def times(self, coef: Array) -> Array:
         """`X @ coef`, for a vector or a matrix."""
-        return self.X @ coef if self.accelerated is None else np.asarray(self.accelerated @ coef)
+        if self.accelerated is None:
+            return products.times(self.X, coef)
+        return np.asarray(self.accelerated @ coef)
 
     def eta(self, coef: Array) -> Array:
         return self.times(coef) + self.offset
@@ -93,9 +95,9 @@ class Problem:
 
     def combine(self, values: Array) -> Array:
         """The sum of the rows of X, each times its value."""
-        return (
-            values @ self.X if self.accelerated is None else np.asarray(values @ self.accelerated)
-        )
+        if self.accelerated is None:
+            return products.combine(self.X, values)
+        return np.asarray(values @ self.accelerated)
 
     def gram(self, values: Array) -> Array:
         """`X.T @ diag(values) @ X`."""

@@ -1,17 +1,60 @@
 """Matrix products over all the rows, in blocks that stay in cache and need no copy of X."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
 from jaxreg.backend import Array, namespace
+from jaxreg.threads import cpu_cores, in_parallel
 
-BLOCK_CELLS = 1 << 17
+BLOCK_CELLS = 1 << 16
+LARGE_CELLS = 1 << 20
+"""From this size on, threads pay for themselves."""
 
 
-def blocks(X: np.ndarray) -> Iterator[slice]:
-    size = max(1024, BLOCK_CELLS // max(1, X.shape[1]))
-    return (slice(first, min(first + size, len(X))) for first in range(0, len(X), size))
+def blocks(X: np.ndarray, size: int | None = None) -> list[slice]:
+    size = size or max(1024, BLOCK_CELLS // max(1, X.shape[1]))
+    return [slice(first, min(first + size, len(X))) for first in range(0, len(X), size)]
+
+
+def over_blocks(
+    function: Callable[[slice], Any],
+    X: np.ndarray,
+    join: Callable[[Iterable[Any]], Any] = sum,
+    size: int | None = None,
+) -> Any:
+    """`join` of `function` on each block of rows. Each core joins a run of blocks first."""
+    parts = blocks(X, size)
+    if X.size < LARGE_CELLS:
+        return join(map(function, parts))
+    step = -(-len(parts) // cpu_cores())
+    runs = [parts[first : first + step] for first in range(0, len(parts), step)]
+    return join(in_parallel(lambda run: join(map(function, run)), runs))
+
+
+def _share(X: np.ndarray) -> int:
+    """The rows for one core."""
+    return len(X) if X.size < LARGE_CELLS else -(-len(X) // cpu_cores())
+
+
+def _stacked(parts: Iterable[np.ndarray]) -> np.ndarray:
+    return np.concatenate(list(parts))
+
+
+def times(X: Array, coef: Array) -> Array:
+    """`X @ coef`."""
+    if namespace(X, coef) is not np or X.size < LARGE_CELLS:
+        return X @ coef
+    return over_blocks(lambda rows: X[rows] @ coef, X, _stacked, _share(X))
+
+
+def combine(X: Array, values: Array) -> Array:
+    """`values @ X`."""
+    if namespace(X, values) is not np:
+        return values @ X
+    # Unlike `@`, `dot` lets other threads run even when its result is small.
+    return over_blocks(lambda rows: np.dot(values[rows], X[rows]), X, sum, _share(X))
 
 
 def gram(X: Array, values: Array) -> Array:
@@ -19,20 +62,20 @@ def gram(X: Array, values: Array) -> Array:
     if namespace(X, values) is not np:
         return (X.T * values) @ X
     least, most = values.min(), values.max()
-    if least == most:
-        return least * (X.T @ X)
-    if not least >= 0:
-        return sum((X[rows].T * values[rows]) @ X[rows] for rows in blocks(X))
-    roots = np.sqrt(values)[:, None]
     # BLAS takes half the time when both factors are the same array.
-    return sum((part := X[rows] * roots[rows]).T @ part for rows in blocks(X))
+    if least == most:
+        return least * over_blocks(lambda rows: (part := X[rows]).T @ part, X)
+    if least >= 0:
+        roots = np.sqrt(values)[:, None]
+        return over_blocks(lambda rows: (part := X[rows] * roots[rows]).T @ part, X)
+    return over_blocks(lambda rows: (X[rows].T * values[rows]) @ X[rows], X)
 
 
 def row_norms(X: Array, matrix: Array) -> Array:
     """`x @ matrix @ x` for each row x of X."""
     if namespace(X, matrix) is not np:
         return ((X @ matrix) * X).sum(axis=1)
-    return np.concatenate([np.einsum("ij,ij->i", X[rows] @ matrix, X[rows]) for rows in blocks(X)])
+    return over_blocks(lambda rows: np.einsum("ij,ij->i", X[rows] @ matrix, X[rows]), X, _stacked)
 
 
 def transformed(X: np.ndarray, basis: np.ndarray, size: int, dtype: type) -> np.ndarray:
@@ -41,7 +84,6 @@ def transformed(X: np.ndarray, basis: np.ndarray, size: int, dtype: type) -> np.
     n_bytes = size * basis.shape[1] * np.dtype(dtype).itemsize
     memory = np.empty(n_bytes + 64, np.uint8)
     result: np.ndarray = memory[-memory.ctypes.data % 64 :][:n_bytes].view(dtype).reshape(size, -1)
-    for rows in blocks(X):
-        result[rows] = X[rows] @ basis
+    over_blocks(lambda rows: np.copyto(result[rows], X[rows] @ basis), X, list)
     result[len(X) :] = result[0]
     return result

@@ -2,16 +2,16 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxreg.backend import float64, pad_rows
+from jaxreg.backend import pad_rows
 from jaxreg.errors import DeviceError
-from jaxreg.resampling.devices import cpu_cores, memory_budget
+from jaxreg.resampling.devices import memory_budget
+from jaxreg.threads import cpu_cores, in_parallel
 
 PROGRESS_DELAY = 1.0
 """Seconds before a progress bar appears."""
@@ -65,7 +65,6 @@ def _run_chunks(
 ) -> Any:
     n = len(jax.tree.leaves(lanes)[0])
 
-    @float64()
     def run_chunk(first: int) -> Any:
         count = min(size, n - first)
         chunk = jax.tree.map(lambda array: pad_rows(array[first : first + size], size), lanes)
@@ -74,10 +73,7 @@ def _run_chunks(
         progress(count)
         return result
 
-    if n <= size:
-        return run_chunk(0)
-    with ThreadPoolExecutor(workers) as pool:
-        results = list(pool.map(run_chunk, range(0, n, size)))
+    results = in_parallel(run_chunk, range(0, n, size), workers)
     return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
 

@@ -1,6 +1,5 @@
 """Finds the devices that a user asks for, and joins the processes of a run on several hosts."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,10 +49,6 @@ def memory_budget(device: jax.Device) -> int:
     """The bytes that chunks may use on a device."""
     stats = device.memory_stats()
     return int(0.6 * (stats["bytes_limit"] - stats["bytes_in_use"])) if stats else CPU_BUDGET
-
-
-def cpu_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def join_processes(coordinator: str | None, n_processes: int | None, index: int | None) -> None:

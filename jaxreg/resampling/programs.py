@@ -14,16 +14,18 @@ from jaxreg.objective.problem import Problem
 from jaxreg.resampling.frame import Heavy
 from jaxreg.resampling.schemes import STATIC, Draw, Scheme, pytree
 from jaxreg.solvers import linear
-from jaxreg.solvers.alternation import alternate
+from jaxreg.solvers.alternation import MAX_ROUNDS, alternate
 from jaxreg.solvers.box_qp import active_set
 from jaxreg.solvers.interior import interior
 from jaxreg.solvers.newton import Accuracy, newton
 from jaxreg.solvers.result import Solution
-from jaxreg.solvers.secant import Stopping, secant
+from jaxreg.solvers.secant import Curvature, Stopping, secant
 from jaxreg.solvers.sgd_loop import Descent, descend
 from jaxreg.solvers.smoothing import smoothing
 
 SETTINGS_TOLERANCE = 1e-4
+LOST_RANK = 1e4
+"""An inverse Hessian this many times the full fit's may be rounding error."""
 
 
 class Lanes(NamedTuple):
@@ -80,17 +82,20 @@ def over_lanes(solve: Callable[[Problem, Any, Lanes], Any]) -> Callable[[Shared,
 
 
 def _alternating(
-    solve: Callable[[Problem, Solution], Solution], problem: Problem, lane: Lanes
+    solve: Callable[[Problem, Solution], Solution],
+    problem: Problem,
+    lane: Lanes,
+    rounds: int = MAX_ROUNDS,
 ) -> Solution:
     start = Solution(lane.coef, lane.multipliers, True, 0, problem.settings)
-    return alternate(solve, problem, start, SETTINGS_TOLERANCE)
+    return alternate(solve, problem, start, SETTINGS_TOLERANCE, rounds)
 
 
 def _solved(solution: Solution, doubtful: Array) -> Solved:
     return Solved(*solution[:3], doubtful, solution.iterations)
 
 
-def _nearly_singular(problem: Problem, curvature: Array, stretch: float = 1e4) -> Array:
+def _nearly_singular(problem: Problem, curvature: Array, stretch: float = LOST_RANK) -> Array:
     """Whether the Hessian has lost a direction that the full fit's, the identity, has."""
     eye = jnp.eye(problem.n_coef)
     inverse = linear.solve_positive(derivatives.hessian(problem, curvature), eye)
@@ -117,21 +122,38 @@ def by_secant(problem: Problem, method: Secant, lane: Lanes) -> Solved:
         hessian += (change @ heavy.hessians).reshape(eye.shape)
     if hessian is not eye:
         inverse = linear.solve_positive(hessian, eye)
+    if heavy is not None:
+        inverse = jnp.where(jnp.trace(inverse - eye) < LOST_RANK, inverse, jnp.nan)
     if method.from_fit:
         # With one starting point for all lanes, the first gradient is a single matrix product.
         lane = lane._replace(coef=jnp.zeros(problem.n_coef))
     gradient = functools.partial(streaming.gradient, block=method.block, guarded=method.guarded)
 
     def solve(problem: Problem, start: Solution) -> Solution:
-        return secant(problem, gradient, start, inverse, method.stopping)
+        return secant(problem, gradient, start, Curvature(hessian, inverse), method.stopping)
 
-    return _solved(_alternating(solve, problem, lane), jnp.asarray(False))
+    return _solved(_alternating(solve, problem, lane, rounds=6), jnp.asarray(False))
+
+
+@pytree
+class Newton:
+    accuracy: Accuracy
+    convex: bool = field(metadata=STATIC)
 
 
 @over_lanes
-def by_newton(problem: Problem, accuracy: Accuracy, lane: Lanes) -> Solved:
+def by_newton(problem: Problem, method: Newton, lane: Lanes) -> Solved:
     def solve(problem: Problem, start: Solution) -> Solution:
-        return newton(problem, start.coef, start.multipliers, active_set, accuracy, None, 100)
+        return newton(
+            problem,
+            start.coef,
+            start.multipliers,
+            active_set,
+            method.accuracy,
+            None,
+            100,
+            method.convex,
+        )
 
     solution = _alternating(solve, problem, lane)
     terms = replace(problem, settings=solution.settings).terms(problem.eta(solution.coef))

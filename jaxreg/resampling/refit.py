@@ -17,6 +17,7 @@ from jaxreg.resampling.devices import from_all_processes
 from jaxreg.resampling.frame import Frame
 from jaxreg.resampling.programs import Lanes, Solved
 from jaxreg.resampling.schemes import Draw, Scheme
+from jaxreg.threads import in_parallel, one_blas_thread
 
 STATUSES = ("ok", "separated", "not identified", "not converged")
 OK, SEPARATED, NOT_IDENTIFIED, NOT_CONVERGED = range(4)
@@ -53,6 +54,7 @@ class Refits(NamedTuple):
         return Refits(np.vstack([self.coef, more.coef]), np.r_[self.status, more.status], flaws)
 
 
+@one_blas_thread()
 def refit(frame: Frame, seed: int, indices: np.ndarray, devices: Sequence[jax.Device]) -> Refits:
     """The replicates with these indices. Each of several hosts solves a share, and gets all."""
     streams = draws.streams(seed, indices)
@@ -63,10 +65,12 @@ def refit(frame: Frame, seed: int, indices: np.ndarray, devices: Sequence[jax.De
     coef, settled = frame.coefficients(table[:, :p]), frame.coefficients(table[:, p:-2])
     converged, doubtful = table[:, -2] > 0, table[:, -1] > 0
     status, flaws = np.where(converged, OK, NOT_CONVERGED).astype(np.int8), {}
-    for i in np.flatnonzero(doubtful | ~converged):
-        if flaw := _diagnose(frame, streams[i], settled[i]):
+    suspects = np.flatnonzero(doubtful | ~converged).tolist()
+    diagnoses = list(in_parallel(lambda i: _diagnose(frame, streams[i], settled[i]), suspects))
+    for i, flaw in zip(suspects, diagnoses):
+        if flaw:
             separated = flaw.flat.vectors.shape[1] > flaw.absent.vectors.shape[1]
-            status[i], flaws[int(i)] = SEPARATED if separated else NOT_IDENTIFIED, flaw
+            status[i], flaws[i] = SEPARATED if separated else NOT_IDENTIFIED, flaw
             coef[i] = settled[i] if converged[i] or separated else np.nan
     return Refits(coef, status, flaws)
 

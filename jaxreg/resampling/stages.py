@@ -16,7 +16,7 @@ from jaxreg.solvers.newton import Accuracy
 from jaxreg.solvers.sgd import Trace, course_for_replicates
 from jaxreg.solvers.smoothing import first_width
 
-NEWTON_ACCURACY = 3e-5
+NEWTON_ACCURACY = 3e-4
 
 
 def stages(frame: Frame, on_cpu: bool, penalties: Problem | None = None) -> Iterator[Job]:
@@ -33,9 +33,11 @@ def stages(frame: Frame, on_cpu: bool, penalties: Problem | None = None) -> Iter
         suits_secant = estimate.band is None and estimate.problem.firth is None
         if suits_secant and (frame.heavy is None or frame.heavy.hessians.size):
             yield _secant_job(frame, on_cpu, frame.penalized(frame.fast, penalties))
-        accuracy = Accuracy(NEWTON_ACCURACY, estimate.spread)
+        newton = programs.Newton(
+            Accuracy(NEWTON_ACCURACY, estimate.spread), estimate.outcome.shape.convex
+        )
         yield exact_job(
-            frame, on_cpu, programs.by_newton, accuracy, frame.penalized(frame.exact, penalties)
+            frame, on_cpu, programs.by_newton, newton, frame.penalized(frame.exact, penalties)
         )
     if not estimate.loss.exponential_family:
         width = first_width(estimate.problem, estimate.eta)

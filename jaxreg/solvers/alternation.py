@@ -15,6 +15,7 @@ def alternate(
     problem: Problem,
     start: Solution,
     tolerance: float,
+    max_rounds: int = MAX_ROUNDS,
 ) -> Solution:
     """Solve from `start`, again and again until the settings change by less than `tolerance`."""
     update = problem.kernel.update
@@ -37,7 +38,7 @@ def alternate(
         return found._replace(settings=new, iterations=iterations), change, rounds + 1
 
     def going(carry: tuple[Solution, Array, Array]) -> Array:
-        return carry[0].converged & (carry[1] > tolerance) & (carry[2] < MAX_ROUNDS)
+        return carry[0].converged & (carry[1] > tolerance) & (carry[2] < max_rounds)
 
     first = Solution(start.coef, start.multipliers, xp.asarray(True), 0, estimate(start.coef))
     last, change, _ = while_loop(going, step, (first, xp.inf, 0))

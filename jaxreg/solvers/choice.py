@@ -42,7 +42,7 @@ class Request(NamedTuple):
 
 class Outcome(NamedTuple):
     solution: Solution
-    """The exact optimum, even if SGD was asked for."""
+    """The optimum, even if SGD was asked for."""
     method: Method
     shape: Shape
     least_dispersion: float
@@ -80,7 +80,7 @@ def solve_from(problem: Problem, known: Outcome, start: np.ndarray) -> Outcome:
     return outcome._replace(least_dispersion=max(outcome.least_dispersion, known.least_dispersion))
 
 
-def _exactly(problem: Problem, shape: Shape, start: np.ndarray) -> Outcome:
+def _exactly(problem: Problem, shape: Shape, start: np.ndarray, one_pass: bool = False) -> Outcome:
     relations, multipliers = problem.relations, np.zeros(problem.n_relations)
     constrained = relations is not None and not np.isfinite(relations.high).all()
     qp: QP = solve_qp if constrained else active_set
@@ -100,7 +100,7 @@ def _exactly(problem: Problem, shape: Shape, start: np.ndarray) -> Outcome:
     accuracy = Accuracy(ACCURACY, floor if np.isfinite(floor) else 0.0)
 
     def by_newton(problem: Problem, last: Solution) -> Solution:
-        return large_newton(problem, last.coef, last.multipliers, qp, accuracy)
+        return large_newton(problem, last.coef, last.multipliers, qp, accuracy, one_pass)
 
     def by_smoothing(problem: Problem, last: Solution) -> Solution:
         width = first_width(problem, problem.eta(last.coef))
@@ -137,5 +137,7 @@ def _by_sgd(
         check_derivatives(problem, problem.eta(start))
     raw = np.linalg.pinv(request.basis[request.basis.any(axis=1)], 0)
     trace = run_sgd(problem, options, start, raw, request.device)
-    # The exact optimum says how far SGD stopped from it, and whether there is one at all.
-    return _exactly(problem, shape, trace.coef)._replace(descent=trace)
+    # The optimum says how far SGD stopped from it, and whether there is one at all.
+    return _exactly(problem, shape, trace.coef, problem.kernel.update is None)._replace(
+        descent=trace
+    )

@@ -10,7 +10,7 @@ from jax.scipy.linalg import cho_solve
 
 from jaxreg.backend import Array, namespace
 
-ELIMINATION_SIZE = 32
+ELIMINATION_SIZE = 12
 """Up to this size, elimination across all the lanes beats a LAPACK call for each."""
 FLAT = 1e-13
 """An eigenvalue of a matrix with a unit diagonal that is below this is rounding error."""
@@ -49,6 +49,15 @@ def inverse_root(matrix: Array, floor: float = FLAT) -> Array:
 def inverse(matrix: Array, floor: float = FLAT) -> Array:
     root = inverse_root(matrix, floor)
     return root @ root.T
+
+
+def convex_inverse(matrix: Array, floor: float = FLAT) -> Array:
+    """`inverse` for a matrix without negative eigenvalues, which under `vmap` is far cheaper."""
+    if namespace(matrix) is np:
+        return inverse(matrix, floor)
+    scale, eye = diagonal_scale(matrix), jnp.eye(len(matrix))
+    units = scale * scale[:, None]
+    return solve_positive(matrix / units + floor * eye, eye) / units
 
 
 def solve_positive(matrix: Array, right: Array) -> Array:

@@ -33,17 +33,25 @@ def newton(
     accuracy: Accuracy,
     inverse: Array | None = None,
     max_iterations: int = MAX_ITERATIONS,
+    convex: bool = False,
 ) -> Solution:
     """Minimise from a feasible `start`. Given an `inverse` Hessian, refine it by BFGS instead."""
-    xp = namespace(start)
+    xp, invert = namespace(start), linear.convex_inverse if convex else linear.inverse
+
+    def barely_moves(state: State) -> bool:
+        """Whether the step is too short to change a smooth Hessian, and so should be the last."""
+        smooth = problem.kernel.loss.exponential_family and state.length == 1
+        return smooth and state.step.decrement * accuracy.errors**2 < 1e-4 * state.model.tolerance
 
     def expand(state: State | None, coef: Array) -> Model:
         value, gradient, eta, terms = derivatives.expand(problem, coef)
-        if inverse is None:
+        if state is not None and (inverse is not None or (xp is np and barely_moves(state))):
+            curvature = bfgs(state, coef, gradient)
+        elif inverse is None:
             hessian = derivatives.hessian(problem, terms.curvature)
-            curvature = linear.inverse(hessian, LASSO_FLAT if problem.lasso else linear.FLAT)
+            curvature = invert(hessian, LASSO_FLAT if problem.lasso else linear.FLAT)
         else:
-            curvature = inverse if state is None else bfgs(state, coef, gradient)
+            curvature = inverse
         dispersion = xp.maximum(derivatives.dispersion(problem, terms), accuracy.least_dispersion)
         statistical = accuracy.errors**2 * dispersion / problem.counts.sum()
         rounding = problem.shares @ (xp.abs(terms.curvature) * (2e-15 * eta) ** 2)
@@ -53,9 +61,15 @@ def newton(
         far = state.step.decrement > state.model.tolerance
         return far & (state.length > 1e-30) & (state.iterations < max_iterations)
 
+    def step(state: State) -> State:
+        new = advance(state, expand, problem.relations, qp)
+        # Down an exponential tail, as under separation, each step gains only a factor of e.
+        creeping = abs(np.e * new.step.decrement / state.step.decrement - 1) < 0.1
+        return new._replace(length=xp.where(creeping & (inverse is None), 4.0, new.length))
+
     model = expand(None, start)
     first = State(start, model, plan(model, start, problem.relations, qp, multipliers), 1.0, 0)
-    last = while_loop(going, lambda state: advance(state, expand, problem.relations, qp), first)
+    last = while_loop(going, step, first)
     tolerance = last.model.tolerance
     converged = (last.step.decrement <= tolerance) & xp.isfinite(tolerance + last.model.value)
     coef = xp.where(converged, last.coef + last.step.direction, last.coef)
@@ -73,19 +87,26 @@ def thinned(problem: Problem) -> Problem | None:
 
 
 def large_newton(
-    problem: Problem, start: Array, multipliers: Array, qp: QP, accuracy: Accuracy
+    problem: Problem, start: Array, multipliers: Array, qp: QP, accuracy: Accuracy, one_pass: bool
 ) -> Solution:
-    """Newton on a part of the rows, then passes over all of them with that curvature."""
+    """Newton on a part of the rows, then passes over all of them with that curvature.
+
+    With `one_pass`, one step from `start` will do: it locates the optimum to a few percent.
+    """
     part = thinned(problem)
     if part is not None:
-        rough = newton(part, start, multipliers, qp, accuracy._replace(errors=0.1), None, 12)
+        rough = newton(part, start, multipliers, qp, accuracy._replace(errors=1.0), None, 12)
         curvature = part.terms(part.eta(rough.coef)).curvature
         inverse = linear.inverse(derivatives.hessian(part, curvature))
         # A direction that rests on a few of these rows says little about the others.
         reach = np.abs(curvature).mean() * part.shares * part.row_norms(inverse)
         if rough.converged and reach.max() < 0.25:
-            strict = accuracy._replace(errors=accuracy.errors / 2)
-            solution = newton(problem, rough.coef, rough.multipliers, qp, strict, inverse, 25)
+            if one_pass:
+                loose = accuracy._replace(errors=1e100)
+                return newton(problem, start, rough.multipliers, qp, loose, inverse)
+            # The last step, which is still taken, leaves at most a fifth of the error.
+            enough = accuracy._replace(errors=5 * accuracy.errors)
+            solution = newton(problem, rough.coef, rough.multipliers, qp, enough, inverse, 25)
             if solution.converged:
                 return solution._replace(iterations=rough.iterations + solution.iterations)
     return newton(problem, start, multipliers, qp, accuracy)

@@ -15,7 +15,7 @@ from jaxreg.solvers.step import Model, State, advance, bfgs, plan
 MAX_ITERATIONS = 16
 """All lanes wait for the slowest, so past this it is cheaper to finish a lane by Newton."""
 MAX_STRETCH = 30.0
-"""An inverse Hessian this far from the full fit's hints at separation or a loss of rank."""
+"""An inverse Hessian that has grown this much on the way hints at separation."""
 
 
 class Stopping(NamedTuple):
@@ -24,6 +24,13 @@ class Stopping(NamedTuple):
     tolerance: Array
     least_contraction: Array
     """The error left after a step is taken to be at least this share of the step."""
+
+
+class Curvature(NamedTuple):
+    """A guess at the Hessian to start from."""
+
+    hessian: Array
+    inverse: Array
 
 
 class _Progress(NamedTuple):
@@ -36,13 +43,10 @@ def secant(
     problem: Problem,
     gradient: Callable[[Problem, Array], Array],
     start: Solution,
-    inverse: Array,
+    curvature: Curvature,
     stopping: Stopping,
 ) -> Solution:
-    """Minimise from a feasible point, in coordinates where the full fit's Hessian is the identity.
-
-    It needs no values of the loss, which cost more than its slopes.
-    """
+    """Minimise from a feasible point, with no values of the loss: they cost more than slopes."""
 
     def expand(state: State, coef: Array) -> Model:
         slope = gradient(problem, coef)
@@ -52,8 +56,8 @@ def secant(
         return jnp.max(jnp.abs(stopping.errors @ state.step.direction))
 
     def trusted(state: State) -> Array:
-        stretch = jnp.sum((state.model.inverse - jnp.eye(problem.n_coef)) ** 2)
-        return (stretch < MAX_STRETCH**2) & jnp.isfinite(state.step.decrement)
+        stretch = jnp.sum(state.model.inverse * curvature.hessian) - problem.n_coef
+        return (stretch < MAX_STRETCH) & jnp.isfinite(state.step.decrement)
 
     def step(progress: _Progress) -> _Progress:
         state = advance(progress.state, expand, problem.relations, active_set)
@@ -66,7 +70,7 @@ def secant(
         far = ~(progress.error <= stopping.tolerance)
         return far & trusted(progress.state) & (progress.state.iterations < MAX_ITERATIONS)
 
-    model = Model(0.0, gradient(problem, start.coef), inverse)
+    model = Model(0.0, gradient(problem, start.coef), curvature.inverse)
     planned = plan(model, start.coef, problem.relations, active_set, start.multipliers)
     first = State(start.coef, model, planned, 1.0, 0)
     size = size_of(first)

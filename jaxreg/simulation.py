@@ -1,4 +1,6 @@
-"""Simulated data sets that a config can name in place of a file."""
+"""Simulated data sets, for trying jaxreg out. A config can name them in place of a file."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,7 @@ CREDIT_RATIOS = {
 PERSISTENCE = 0.8
 
 
-def linear(rows: int, seed: int, coef: list[float], noise: float) -> pd.DataFrame:
+def linear(rows: int = 1000, seed: int = 0, coef: Sequence[float] = (1, 2, -1, 0.5), noise: float = 1.0) -> pd.DataFrame:
     """`y = coef[0] + coef[1] * x1 + ...` plus normal noise, with standard normal columns."""
     random = np.random.default_rng(seed)
     X = random.standard_normal((rows, len(coef) - 1))
@@ -20,7 +22,7 @@ def linear(rows: int, seed: int, coef: list[float], noise: float) -> pd.DataFram
     return pd.DataFrame({**{f"x{j}": column for j, column in enumerate(X.T, 1)}, "y": y})
 
 
-def credit(rows: int, seed: int) -> pd.DataFrame:
+def credit(rows: int = 1000, seed: int = 0) -> pd.DataFrame:
     """Firms with three years of three ratios, their size and a default, whose effects decay."""
     random = np.random.default_rng(seed)
     size = random.standard_normal(rows)

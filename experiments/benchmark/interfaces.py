@@ -1,0 +1,141 @@
+"""What the other sections leave out, through each way that users call it. There are no peers."""
+
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from experiments.benchmark import data, timing
+
+SCHEMES = ("pairs", "stratified", "cluster", "bayesian", "poisson", "moving_block")
+SCHEMES += ("stationary_block", "residual", "wild", "wild_cluster")
+
+
+def jobs(seed):
+    rows = {"small": data.fresh_shape(seed, (500, 1000), (1, 1))[0]}
+    rows["large"] = 100 * rows["small"]
+    names = [*fitting_calls(None), *bootstrap_calls(None), *command_calls(None)]
+    return {name: functools.partial(measure, name, rows) for name in names}
+
+
+def measure(name, rows):
+    found = {}
+    for n in rows.values():
+        with tempfile.TemporaryDirectory() as folder:
+            inputs = Inputs(n, Path(folder))
+            call = (fitting_calls(inputs) | bootstrap_calls(inputs) | command_calls(inputs))[name]
+            first = timing.once(call)
+            found[f"{n:,} rows, s (first call)"] = f"{timing.warm(call, 0.3):.2g} ({first:.2g})"
+    return found
+
+
+class Inputs:
+    """A table of 12 numeric columns, a factor of 20 levels, 50 clusters and two responses."""
+
+    def __init__(self, n, folder):
+        self.X, self.y, *_ = data.simulate("logistic", n, 12)
+        self.folder, random = folder, np.random.default_rng(0)
+        self.frame = pd.DataFrame(self.X).add_prefix("x")
+        self.terms = " + ".join(self.frame)
+        self.frame = self.frame.assign(
+            y=self.y,
+            amount=self.X[:, 0] / self.X[:, 0].std() + random.standard_normal(n),
+            region=[f"r{k}" for k in random.integers(20, size=n)],
+            branch=random.integers(min(300, n // 20), size=n),
+            firm=random.integers(50, size=n),
+        )
+
+    def fit(self, more="", response="y", **options):
+        import jaxreg
+
+        loss = "logistic" if response == "y" else "squared"
+        return jaxreg.fit(f"{response} ~ {self.terms}{more}", self.frame, loss=loss, **options)
+
+    @functools.cached_property
+    def linear(self):
+        return self.fit(response="amount")
+
+    @functools.cached_property
+    def logistic(self):
+        return self.fit(" + region")
+
+    @functools.cached_property
+    def boot(self):
+        return self.fit().bootstrap()
+
+    @functools.cached_property
+    def files(self):
+        self.frame.to_csv(self.folder / "data.csv", index=False)
+        self.frame.to_csv(self.folder / "comma.csv", index=False, sep=";", decimal=",")
+        self.frame.to_parquet(self.folder / "data.parquet")
+        self.logistic.save(self.folder / "model.json")
+        config = f"data: data.csv\nformula: y ~ {self.terms}\nloss: logistic\nbootstrap: 2000\n"
+        (self.folder / "config.yaml").write_text(config)
+        return self.folder
+
+    def command(self, *words):
+        out = ["--out", Path(tempfile.mkdtemp(dir=self.files), "out")]
+        environment = os.environ | {"XDG_CACHE_HOME": str(self.folder)}
+        options = {"cwd": self.files, "env": environment, "check": True, "capture_output": True}
+        subprocess.run([sys.executable, "-m", "jaxreg", *words, *out], **options)
+
+
+def fitting_calls(d):
+    import jaxreg
+
+    def estimator():
+        from jaxreg.sklearn import Classifier
+
+        return Classifier().fit(d.X, d.y).predict_proba(d.X)
+
+    chains = [jaxreg.decaying(f"x{{{j}..{j + 3}}}") for j in (0, 4, 8)]
+    return {
+        "fit from arrays": lambda: jaxreg.fit(d.X, d.y, loss="logistic").se,
+        "fit from a formula with a factor, summary": lambda: d.fit(" + region").summary(),
+        "fit with up to 300 dummy columns": lambda: d.fit(" + C(branch)").se,
+        "scikit-learn fit and predict": estimator,
+        "HC3 errors": lambda: d.fit(cov_type="HC3").se,
+        "two-way clustered errors": lambda: d.fit(cluster=["firm", "region"]).se,
+        "constrained fit and intervals": lambda: d.fit(constraints=chains).conf_int(),
+        "predict from a formula": lambda: d.logistic.predict(d.frame),
+        "compare two fits": lambda: jaxreg.compare([d.logistic, d.boot.fit], d.frame),
+    }
+
+
+def bootstrap_calls(d):
+    def resample(scheme):
+        groups = {"cluster": "firm"} if "cluster" in scheme else {}
+        groups |= {"strata": "region"} if scheme == "stratified" else {}
+        return d.linear.bootstrap(scheme=scheme, **groups).se
+
+    def interval(method):
+        return d.boot.conf_int(method=method)
+
+    calls = {f"2,000 replicates, {name}": functools.partial(resample, name) for name in SCHEMES}
+    calls["2,000 replicates, logistic with a factor"] = lambda: d.logistic.bootstrap().se
+    for name in ("auto", "bca", "studentized"):
+        calls[f"{name} interval"] = functools.partial(interval, name)
+    calls["interval of a function"] = lambda: d.boot.interval(lambda coef: coef.x0 / coef.x1)
+    return calls | {"intervals for 500 predictions": lambda: d.boot.predict(d.frame[:500])}
+
+
+def command_calls(d):
+    def read(name):
+        from jaxreg.experiment.reading import read_table
+        from jaxreg.experiment.schema import Reading
+
+        return read_table(d.files / name, Reading())
+
+    return {
+        "read CSV": lambda: read("data.csv"),
+        "read CSV with decimal commas": lambda: read("comma.csv"),
+        "read Parquet": lambda: read("data.parquet"),
+        "jaxreg run, with the report": lambda: d.command("run", "config.yaml"),
+        "jaxreg run, without": lambda: d.command("run", "config.yaml", "--set", "report=false"),
+        "jaxreg predict": lambda: d.command("predict", "model.json", "data.csv"),
+    }
