@@ -1,6 +1,7 @@
 """The command line: arguments in, exit code out. Heavy imports wait until a command needs them."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -70,6 +71,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack the letters of a name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _run(arguments) if arguments.command == "run" else _on_data(arguments)
     except (JaxregError, OSError) as error:

@@ -14,7 +14,9 @@ CREDIT_RATIOS = {
 PERSISTENCE = 0.8
 
 
-def linear(rows: int = 1000, seed: int = 0, coef: Sequence[float] = (1, 2, -1, 0.5), noise: float = 1.0) -> pd.DataFrame:
+def linear(
+    rows: int = 1000, seed: int = 0, coef: Sequence[float] = (1, 2, -1, 0.5), noise: float = 1.0
+) -> pd.DataFrame:
     """`y = coef[0] + coef[1] * x1 + ...` plus normal noise, with standard normal columns."""
     random = np.random.default_rng(seed)
     X = random.standard_normal((rows, len(coef) - 1))

@@ -46,7 +46,10 @@ def compare(penalty, n, p):
         return np.array(found[1:])[:, 1:] / spreads
 
     def glum_path(tolerance):
-        options = {"alpha": path.alphas * (1 if penalty == "lasso" else 2), "alpha_search": True}
+        options = {
+            "alpha": list(path.alphas * (1 if penalty == "lasso" else 2)),
+            "alpha_search": True,
+        }
         options |= {"l1_ratio": float(penalty == "lasso"), "gradient_tol": tolerance}
         model = peers.GeneralizedLinearRegressor(family="binomial", **options)
         return model.fit(standard.X, case.y).coef_path_ / spreads

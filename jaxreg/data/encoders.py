@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxreg.data.columns import as_frame, as_numbers, column_of, holds_levels, is_frame
 from jaxreg.errors import DataError
+from jaxreg.threads import in_parallel
 
 INTERCEPT = "Intercept"
 
@@ -105,7 +106,8 @@ def missing_rows(X: np.ndarray, names: tuple[str, ...], index: pd.Index) -> np.n
     if X.dtype.kind != "f":
         return np.zeros(len(X), bool)
     # One matrix product finds the few rows that need a closer look.
-    missing = ~np.isfinite(X @ np.ones(X.shape[1], X.dtype))
+    ones, parts = np.ones(X.shape[1], X.dtype), np.array_split(X, X.size // 4_000_000 + 1)
+    missing = ~np.isfinite(np.concatenate(list(in_parallel(lambda part: part @ ones, parts))))
     suspects = X[missing]
     for j in np.flatnonzero(np.isinf(suspects).any(axis=0)):
         as_numbers(pd.Series(X[:, j], index, name=names[j]))

@@ -66,7 +66,7 @@ class _Readings(NamedTuple):
 def typed_columns(
     cells: pd.DataFrame, decimal: str | None, missing: list[str] | None, semicolons: bool
 ) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The typed table, and what is wrong with each column that looks numeric but stays text."""
+    """The typed table, and what is wrong with each column that seems to be mistyped."""
     spellings = MISSING if missing is None else ("", *(word.lower() for word in missing))
     among_numbers = spellings + (MISSING_NUMBERS if missing is None else ())
     texts = [pa.chunked_array(pa.array(column)).combine_chunks() for _, column in cells.items()]
@@ -91,7 +91,10 @@ def typed_columns(
         if (doubt := reading.doubt(marks, cells.index)) is None:
             columns[j] = _as_series(pa.array(reading.values[max(marks)]), cells.index)
         else:
-            columns[j] = _labels(_blank(texts[j], spellings), cells.index)
+            labels = _blank(texts[j], spellings)
+            columns[j] = _labels(labels, cells.index)
+            if not doubt and columns[j].dtype == object:
+                doubt = _look_alikes(labels, cells.index)
         if doubt:
             doubts[cells.columns[j]] = f"column {cells.columns[j]!r}, {doubt}"
     frame = pd.DataFrame(dict(sorted(columns.items())), cells.index, copy=False)
@@ -141,6 +144,20 @@ def _as_series(numbers: pa.Array, index: pd.Index) -> pd.Series:
         numbers = pa.array(values, from_pandas=True).cast(pa.int64())
     mapper = {pa.int64(): pd.Int64Dtype()}.get if numbers.null_count else None
     return numbers.to_pandas(types_mapper=mapper).set_axis(index)
+
+
+def _look_alikes(text: pa.Array, index: pd.Index) -> str:
+    """What is wrong if two labels differ only as a typist's slips do: "Low", "low", "low."."""
+    labels = pc.utf8_normalize(text, "NFC")
+    levels = labels.unique().drop_null()
+    folded = pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(levels, "NFKC")), ".").to_pandas()
+    if not (repeats := folded.duplicated()).any():
+        return ""
+    first, second = levels.filter(pa.array(folded == folded[repeats.idxmax()]))[:2].to_pylist()
+    return (
+        f"row {index[pc.index(labels, second).as_py()]}: {second!r} looks like {first!r}. Spell "
+        "them alike, or write C(...) in the formula to keep them apart."
+    )
 
 
 def _labels(text: pa.Array, index: pd.Index) -> pd.Series:

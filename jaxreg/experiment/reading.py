@@ -28,10 +28,10 @@ class Table(NamedTuple):
     file: str
     frame: pd.DataFrame
     doubts: dict[str, str]
-    """For each column that is neither plainly numbers nor plainly text, what is wrong with it."""
+    """For each column that is neither plainly numbers nor plainly labels, what is wrong."""
 
     def check(self, columns: list[str]) -> None:
-        """Refuse to use a doubtful column as numbers."""
+        """Refuse to use a doubtful column as it stands."""
         for name in columns:
             if name in self.doubts:
                 raise DataError(f"{self.file}: {self.doubts[name]}")

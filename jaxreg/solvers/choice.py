@@ -65,7 +65,9 @@ def solve(problem: Problem, request: Request) -> Outcome:
         centred = problem.y - problem.shares @ problem.y
         floor = 1e-12 * (problem.shares @ centred**2)
         return Outcome(least_squares(problem, problem.y), "direct", Shape(True, True, None), floor)
-    shape = probe(problem)
+    loss = problem.kernel.loss
+    plain = loss.density is not None and loss.link != "inverse"
+    shape = Shape(True, True, None) if plain else probe(problem)
     start = request.start
     if start is None:
         start = starting_point(problem, shape, request.constant)

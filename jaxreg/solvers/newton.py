@@ -41,7 +41,7 @@ def newton(
     def barely_moves(state: State) -> bool:
         """Whether the step is too short to change a smooth Hessian, and so should be the last."""
         smooth = problem.kernel.loss.exponential_family and state.length == 1
-        return smooth and state.step.decrement * accuracy.errors**2 < 1e-4 * state.model.tolerance
+        return smooth and state.step.decrement * accuracy.errors**2 < 1e-3 * state.model.tolerance
 
     def expand(state: State | None, coef: Array) -> Model:
         value, gradient, eta, terms = derivatives.expand(problem, coef)
@@ -95,7 +95,10 @@ def large_newton(
     """
     part = thinned(problem)
     if part is not None:
-        rough = newton(part, start, multipliers, qp, accuracy._replace(errors=1.0), None, 12)
+        # The part's minimum is off by a standard error in each direction anyway. But with no
+        # passes to follow, it must get close enough to show any separation.
+        errors = 0.1 if one_pass else np.sqrt(problem.n_coef)
+        rough = newton(part, start, multipliers, qp, accuracy._replace(errors=errors), None, 12)
         curvature = part.terms(part.eta(rough.coef)).curvature
         inverse = linear.inverse(derivatives.hessian(part, curvature))
         # A direction that rests on a few of these rows says little about the others.

@@ -78,7 +78,12 @@ def test_a_mark_that_could_group_digits_is_not_guessed(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("", "empty"), ("a,b\n", "no rows"), (CLEAN.replace("-0.25", "-0,25"), "row 3 has 4 cells")],
+    [
+        ("", "empty"),
+        ("a,b\n", "no rows"),
+        (CLEAN.replace("-0.25", "-0,25"), "row 3 has 4 cells"),
+        (CLEAN.replace("Sud,4", "sud,4"), "row 5: 'sud' looks like 'Sud'"),
+    ],
 )
 def test_a_broken_file_is_refused(tmp_path, content, message):
     with pytest.raises(jaxreg.DataError, match=message):
