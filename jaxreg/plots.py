@@ -133,7 +133,7 @@ def residuals(fit: Fit, ax: Axes | None = None) -> Axes:
 def roc(events: Any, score: Any, ax: Axes | None = None, *, weights: Any = None) -> Axes:
     """The ROC curve of a score, for `events` of 0 and 1."""
     y, score, weights = _complete(events, score, weights)
-    hits, alarms = (shares[0] for shares in Ranking.of(y, score, weights[None]))
+    hits, alarms = Ranking(y, score).curve(weights)
     title = f"ROC (AUC {np.trapezoid(hits, alarms):.3f})"
     ax = _axes(ax, title, "share of non-events flagged", "share of events flagged")
     ax.plot([0, 1], [0, 1], **GUIDE)

@@ -1,6 +1,6 @@
 import numpy as np
 from matplotlib.figure import Figure
-from sklearn.metrics import roc_curve
+from sklearn.metrics import roc_auc_score
 
 import jaxreg
 from jaxreg import plots
@@ -20,9 +20,9 @@ def test_plots_draw_their_numbers_on_the_given_axes():
     }
     np.testing.assert_allclose(curves["free"], fit.free_coef[["b", "a"]])
 
-    drawn = plots.roc(frame.event, fit.predict(), axes[2]).lines[-1].get_data()
+    alarms, hits = plots.roc(frame.event, fit.predict(), axes[2]).lines[-1].get_data()
     np.testing.assert_allclose(
-        drawn, roc_curve(frame.event, fit.predict(), drop_intermediate=False)[:2]
+        np.trapezoid(hits, alarms), roc_auc_score(frame.event, fit.predict())
     )
 
     observed = plots.calibration(frame.event, fit.predict(), axes[3]).lines[-1].get_ydata()

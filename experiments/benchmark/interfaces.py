@@ -46,7 +46,7 @@ class Inputs:
             y=self.y,
             amount=self.X[:, 0] / self.X[:, 0].std() + random.standard_normal(n),
             region=[f"r{k}" for k in random.integers(20, size=n)],
-            branch=random.integers(min(300, n // 20), size=n),
+            branch=random.integers(min(300, n // 100), size=n),
             firm=random.integers(50, size=n),
         )
 

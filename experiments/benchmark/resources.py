@@ -23,7 +23,8 @@ model = LogisticRegression(C=np.inf, solver="newton-cholesky", warm_start=True).
 coef, intercept = model.coef_, model.intercept_
 for _ in range({replicates}):
     model.coef_, model.intercept_ = coef.copy(), intercept.copy()
-    model.fit(X, y, sample_weight=np.bincount(random.integers(len(y), size=len(y)), minlength=len(y)))
+    counts = np.bincount(random.integers(len(y), size=len(y)), minlength=len(y))
+    model.fit(X[counts > 0], y[counts > 0], sample_weight=counts[counts > 0])
 """
 
 

@@ -38,7 +38,7 @@ def peak_mb():
 
 
 def whole_machine(call, is_loop, seconds=0.3):
-    """The lesser of the time with all threads and that with one, which a loop can use on each core."""
+    """The lesser of the time with all threads and with one, which a loop can use on each core."""
     with threadpool_limits(1):
         alone = warm(call, seconds) / (CORES if is_loop else 1)
     return min(alone, warm(call, seconds))

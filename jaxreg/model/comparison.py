@@ -1,6 +1,6 @@
 """`jaxreg.compare`: models side by side on held-out data, with paired bootstrap intervals."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ from jaxreg.intervals.replicated import percentile
 from jaxreg.losses.tracing import trace_loss
 from jaxreg.model.fit import Fit
 from jaxreg.model.limits import tail_of
-from jaxreg.model.metrics import measure
+from jaxreg.model.metrics import Metrics
+from jaxreg.threads import in_parallel
 
-CHUNK_CELLS = 250_000
+LANES = 16
 SAME_LOSS_ONLY = ("deviance", "loss")
 
 
@@ -102,12 +103,13 @@ def compare_scores(
         np.asarray(first.get(role, ones), float) for role in ("weights", "frequency")
     )
 
-    def measured(counts: np.ndarray) -> pd.DataFrame:
-        weighted = counts * weights
-        tables = {name: pd.DataFrame(measure(table, weighted)) for name, table in scores.items()}
-        return pd.concat(tables, axis=1, names=["model", "metric"])
+    metrics = {name: Metrics(table) for name, table in scores.items()}
 
-    values = measured(frequency[None]).iloc[0]
+    def measured(counts: np.ndarray) -> dict[tuple[str, str], np.ndarray]:
+        weighted = counts * weights[:, None]
+        return {(n, m): x for n, measure in metrics.items() for m, x in measure(weighted).items()}
+
+    values = pd.DataFrame(measured(frequency[:, None])).iloc[0].rename_axis(["model", "metric"])
     table = pd.DataFrame({"value": values, "difference": np.nan, "lower": np.nan, "upper": np.nan})
     paired = [
         (name, metric)
@@ -119,29 +121,30 @@ def compare_scores(
     ]
     if paired:
         against = [(reference, metric) for _, metric in paired]
-        draws = _resampled_counts(first, frequency, n_replicates, check_count("seed", seed, 0))
-        replicates = pd.concat(map(measured, draws))
+        chunks = np.random.default_rng(check_count("seed", seed, 0)).spawn(
+            -(-n_replicates // LANES)
+        )
+        clusters = col.as_codes(first["cluster"]) if "cluster" in first else None
+        found = list(
+            in_parallel(lambda random: measured(_counts(frequency, clusters, random)), chunks)
+        )
+        replicates = pd.DataFrame(
+            {key: np.concatenate([part[key] for part in found])[:n_replicates] for key in found[0]}
+        )
         gaps = replicates[paired].to_numpy() - replicates[against].to_numpy()
         difference = values[paired].to_numpy() - values[against].to_numpy()
         table.loc[paired, "difference":] = np.column_stack([difference, *percentile(gaps, tail)])
     return table
 
 
-def _resampled_counts(
-    first: pd.DataFrame, frequency: np.ndarray, n: int, seed: int
-) -> Iterator[np.ndarray]:
-    """Chunks of row counts, from resampling the clusters if there are any, or else the units."""
-    random, size = np.random.default_rng(seed), max(16, CHUNK_CELLS // len(first))
-    clustered = "cluster" in first
-    units = col.as_codes(first["cluster"]) if clustered else np.arange(len(first))
-    m = units.max() + 1
-    for done in range(0, n, size):
-        lanes = min(size, n - done)
-        if clustered or (frequency == 1).all():
-            picks = random.integers(m, size=(lanes, m)) + m * np.arange(lanes)[:, None]
-            yield (
-                np.bincount(picks.ravel(), minlength=lanes * m).reshape(lanes, m)[:, units]
-                * frequency
-            )
-        else:
-            yield random.multinomial(int(frequency.sum()), frequency / frequency.sum(), lanes)
+def _counts(
+    frequency: np.ndarray, clusters: np.ndarray | None, random: np.random.Generator
+) -> np.ndarray:
+    """Row counts of shape (rows, LANES), from resampling the clusters or else the units."""
+    if clusters is None and (frequency != 1).any():
+        return random.multinomial(int(frequency.sum()), frequency / frequency.sum(), LANES).T
+    n = len(frequency) if clusters is None else clusters.max() + 1
+    counts = np.array(
+        [np.bincount(random.integers(n, size=n), minlength=n) for _ in range(LANES)], np.uint8
+    )
+    return counts.T.copy() if clusters is None else counts.T[clusters] * frequency[:, None]

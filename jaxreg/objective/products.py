@@ -1,8 +1,11 @@
 """Matrix products over all the rows, in blocks that stay in cache and need no copy of X."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, namespace
@@ -60,7 +63,7 @@ def combine(X: Array, values: Array) -> Array:
 def gram(X: Array, values: Array) -> Array:
     """`X.T @ diag(values) @ X`."""
     if namespace(X, values) is not np:
-        return (X.T * values) @ X
+        return _traced_gram(X, values)
     least, most = values.min(), values.max()
     # BLAS takes half the time when both factors are the same array.
     if least == most:
@@ -69,6 +72,20 @@ def gram(X: Array, values: Array) -> Array:
         roots = np.sqrt(values)[:, None]
         return over_blocks(lambda rows: (part := X[rows] * roots[rows]).T @ part, X)
     return over_blocks(lambda rows: (X[rows].T * values[rows]) @ X[rows], X)
+
+
+def _traced_gram(X: Array, values: Array) -> Array:
+    """Under `vmap` each lane scales its own copy of the rows, so that is done a block at a time."""
+    n, p = X.shape
+    count = math.gcd(n, 64, 1 << (n // 2048).bit_length())
+    if count == 1:
+        return (X.T * values) @ X
+
+    def add(total: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + (block[0].T * block[1]) @ block[0], None
+
+    start = jnp.zeros((p, p), jnp.result_type(X, values))
+    return jax.lax.scan(add, start, (X.reshape(count, -1, p), values.reshape(count, -1)))[0]
 
 
 def row_norms(X: Array, matrix: Array) -> Array:
