@@ -83,7 +83,7 @@ def growth(*shapes):
         X, y, *_ = data.simulate("logistic", n, p)
         fit = jaxreg.fit(X, y, loss="logistic")
         fit.bootstrap(2)
-        times.append(timing.warm(lambda fit=fit, count=replicates: fit.bootstrap(count).se))
+        times.append(timing.warm(lambda fit=fit, count=replicates: fit.bootstrap(count).conf_int()))
     allowed = 4 * (X.nbytes + y.nbytes) / 1e6 + 1000
     return {
         "result": f"{times[0]:.3g} s against {times[1]:.3g} s ({times[1] / times[0]:.1f}x); "

@@ -27,7 +27,7 @@ class Targets(NamedTuple):
     rows: np.ndarray
     """The slope of each in the working coefficients, shape (targets, coefficients)."""
 
-    def take(self, chosen: list[int]) -> "Targets":
+    def take(self, chosen: list[int] | slice) -> "Targets":
         return Targets(self.estimate[chosen], self.replicates[:, chosen], self.rows[chosen])
 
 

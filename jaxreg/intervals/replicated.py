@@ -10,10 +10,16 @@ from scipy.special import ndtr, ndtri
 from jaxreg.backend import Array
 from jaxreg.intervals.wald import critical
 
+SORT_CELLS = 10_000_000
+"""Past this, columns are sorted one by one, to spare a copy of them all."""
+
 
 def quantiles(replicates: np.ndarray, lower: Array, upper: Array) -> np.ndarray:
     """The `lower` and the `upper` quantile of each column, interpolated as NumPy does."""
     n, columns = len(replicates), np.arange(replicates.shape[1])
+    if replicates.size > SORT_CELLS and len(columns) > 1:
+        tails = np.broadcast(columns, lower, upper)
+        return np.hstack([quantiles(replicates[:, [j]], low, high) for j, low, high in tails])
     ordered, unknown = np.sort(replicates, axis=0), np.isnan(replicates).sum(axis=0)
 
     def at(place: np.ndarray) -> np.ndarray:
@@ -31,11 +37,8 @@ def quantiles(replicates: np.ndarray, lower: Array, upper: Array) -> np.ndarray:
 
 def standard_errors(replicates: np.ndarray) -> np.ndarray:
     """Over the replicates that have a finite value."""
-    finite = np.isfinite(replicates)
-    n = finite.sum(axis=0)
-    deviations = replicates - np.where(finite, replicates, 0).sum(axis=0) / n
-    variance = (np.where(finite, deviations, 0) ** 2).sum(axis=0) / (n - 1)
-    return np.where(n > 1, np.sqrt(variance), np.nan)
+    columns = (column[np.isfinite(column)] for column in replicates.T)
+    return np.array([column.std(ddof=1) if len(column) > 1 else np.nan for column in columns])
 
 
 def percentile(replicates: np.ndarray, tail: Array) -> np.ndarray:

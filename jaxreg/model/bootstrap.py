@@ -22,8 +22,9 @@ from jaxreg.model.summary import Summary
 from jaxreg.resampling.devices import describe, find_devices
 from jaxreg.resampling.frame import Frame
 from jaxreg.resampling.plans import Choices, plan_scheme
-from jaxreg.resampling.refit import STATUSES, Refits, redraw, refit
+from jaxreg.resampling.refit import STATUSES, Refits, redraw, refit, slabs
 from jaxreg.resampling.schemes import Draw
+from jaxreg.threads import one_blas_thread
 
 MAX_REPLICATES = 10_000_000
 PREDICTION_CELLS = 8_000_000
@@ -101,12 +102,14 @@ class Bootstrap:
 
     @cached_property
     @float64()
+    @one_blas_thread()
     def _coefficients(self) -> Targets:
         """The terms as targets of an interval."""
         basis, coef = self.fit.evidence.basis, self.fit.coef.to_numpy()
-        values = self._refits.mark(
-            user_coefficients(self._frame.estimate, self._refits.coef), basis
-        )
+        values = np.empty((self.n_replicates, len(coef)), order="F")
+        for slab in slabs(*values.shape):
+            values[slab] = user_coefficients(self._frame.estimate, self._refits.coef[slab])
+        self._refits.mark(values, basis)
         values[:, np.isnan(coef)] = np.nan
         return Targets(coef, values, basis)
 
@@ -238,8 +241,9 @@ class Bootstrap:
             simultaneous: make the intervals of all the `terms` hold at once.
         """
         names = list(self.fit.terms)
-        wanted = names if terms is None else [terms] if isinstance(terms, str) else terms
-        chosen = [term_index(name, names, "conf_int") for name in wanted]
+        chosen: Any = slice(None)
+        if terms is not None:
+            chosen = [term_index(name, names, "conf_int") for name in np.atleast_1d(terms).tolist()]
         edge = self.fit.evidence.boundary
         ranges = None if edge is None else edge.ranges[:, chosen]
         found = self._limits(

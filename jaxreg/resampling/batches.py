@@ -13,6 +13,7 @@ from jaxreg.errors import DeviceError
 from jaxreg.resampling.devices import memory_budget
 from jaxreg.threads import cpu_cores, in_parallel
 
+Progress = Callable[[int], Any]
 PROGRESS_DELAY = 1.0
 """Seconds before a progress bar appears."""
 
@@ -26,9 +27,7 @@ class Job(NamedTuple):
     """The chunk that is fastest on a CPU, where cache matters more than memory."""
 
 
-def run_job(
-    job: Job, lanes: Any, devices: Sequence[jax.Device], progress: Callable[[int], Any] = int
-) -> Any:
+def run_job(job: Job, lanes: Any, devices: Sequence[jax.Device], progress: Progress = int) -> Any:
     """The program's results for all the lanes, as NumPy arrays."""
     n = len(jax.tree.leaves(lanes)[0])
     shared = [jax.device_put(job.shared, device) for device in devices]
@@ -61,7 +60,7 @@ def _run_chunks(
     lanes: Any,
     size: int,
     workers: int,
-    progress: Callable[[int], Any],
+    progress: Progress,
 ) -> Any:
     n = len(jax.tree.leaves(lanes)[0])
 
@@ -78,7 +77,7 @@ def _run_chunks(
 
 
 @contextmanager
-def progress_bar(total: int, label: str) -> Iterator[Callable[[int], Any]]:
+def progress_bar(total: int) -> Iterator[Progress]:
     """A function to call with each count of finished lanes. Only a long run on a terminal shows."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield int
@@ -86,6 +85,6 @@ def progress_bar(total: int, label: str) -> Iterator[Callable[[int], Any]]:
     from tqdm import tqdm
 
     with tqdm(
-        total=total, desc=label, unit=" replicates", delay=PROGRESS_DELAY, leave=False
+        total=total, desc="bootstrap", unit=" replicates", delay=PROGRESS_DELAY, leave=False
     ) as bar:
         yield bar.update

@@ -12,7 +12,7 @@ from jaxreg.backend import pad_rows
 from jaxreg.inference.binding import binding
 from jaxreg.inference.separation import Directions, saturation, unpinned
 from jaxreg.resampling import programs, stages
-from jaxreg.resampling.batches import Job, progress_bar, run_job
+from jaxreg.resampling.batches import Job, Progress, progress_bar, run_job
 from jaxreg.resampling.devices import from_all_processes
 from jaxreg.resampling.frame import Frame
 from jaxreg.resampling.programs import Lanes, Solved
@@ -21,6 +21,7 @@ from jaxreg.threads import in_parallel, one_blas_thread
 
 STATUSES = ("ok", "separated", "not identified", "not converged")
 OK, SEPARATED, NOT_IDENTIFIED, NOT_CONVERGED = range(4)
+SLAB_CELLS = 500_000
 
 
 class Flaw(NamedTuple):
@@ -56,10 +57,28 @@ class Refits(NamedTuple):
 
 @one_blas_thread()
 def refit(frame: Frame, seed: int, indices: np.ndarray, devices: Sequence[jax.Device]) -> Refits:
-    """The replicates with these indices. Each of several hosts solves a share, and gets all."""
-    streams = draws.streams(seed, indices)
+    """The replicates with these indices, a slab at a time so that only the result takes memory."""
+    n, p = len(indices), frame.estimate.problem.n_coef
+    found = Refits(np.empty((n, p)), np.empty(n, np.int8), {})
+    with progress_bar(n // jax.process_count()) as tick:
+        for slab in slabs(n, p):
+            part = _refit_slab(frame, draws.streams(seed, indices[slab]), devices, tick)
+            found.coef[slab], found.status[slab] = part.coef, part.status
+            found.flaws.update({slab.start + i: flaw for i, flaw in part.flaws.items()})
+    return found
+
+
+def slabs(n: int, width: int) -> list[slice]:
+    size = max(16384, SLAB_CELLS // width // 16384 * 16384)
+    return [slice(first, first + size) for first in range(0, n, size)]
+
+
+def _refit_slab(
+    frame: Frame, streams: np.ndarray, devices: Sequence[jax.Device], tick: Progress
+) -> Refits:
+    """Each of several hosts solves a share, and gets all."""
     mine = np.array_split(streams, jax.process_count())[jax.process_index()]
-    local = _solve_locally(frame, mine, devices)
+    local = _solve_locally(frame, mine, devices, tick)
     table = np.vstack(from_all_processes(local))
     p = frame.estimate.problem.n_coef
     coef, settled = frame.coefficients(table[:, :p]), frame.coefficients(table[:, p:-2])
@@ -82,16 +101,20 @@ def at_fit(frame: Frame, streams: np.ndarray) -> Lanes:
     return Lanes(streams, np.zeros((n, estimate.problem.n_coef)), multipliers)
 
 
-def _solve_locally(frame: Frame, streams: np.ndarray, devices: Sequence[jax.Device]) -> np.ndarray:
+def _solve_locally(
+    frame: Frame, streams: np.ndarray, devices: Sequence[jax.Device], tick: Progress
+) -> np.ndarray:
     """A row for each replicate: its answer, its exact minimum, converged, doubtful."""
     estimate, on_cpu = frame.estimate, devices[0].platform == "cpu"
     if not len(streams):
         return np.zeros((0, 2 * estimate.problem.n_coef + 2))
     lanes = at_fit(frame, streams)
     if estimate.outcome.descent is None:
-        exact = in_stages(stages.stages(frame, on_cpu), lanes, devices)
+        exact = in_stages(stages.stages(frame, on_cpu), lanes, devices, tick)
         return np.column_stack([exact.coef, exact.coef, exact.converged, exact.doubtful])
-    found = in_stages([stages.sgd_job(frame, on_cpu, estimate.outcome.descent)], lanes, devices)
+    found = in_stages(
+        [stages.sgd_job(frame, on_cpu, estimate.outcome.descent)], lanes, devices, tick
+    )
     # SGD stops at a finite point even under separation, so suspects are also solved exactly.
     curvature = None if estimate.band is None else stages.mean_curvature(frame)
     check = stages.exact_job(frame, on_cpu, programs.weak_hessian, curvature)
@@ -103,7 +126,9 @@ def _solve_locally(frame: Frame, streams: np.ndarray, devices: Sequence[jax.Devi
     return np.column_stack([found.coef, settled, found.converged, doubtful])
 
 
-def in_stages(jobs: Iterable[Job], lanes: Lanes, devices: Sequence[jax.Device]) -> Solved:
+def in_stages(
+    jobs: Iterable[Job], lanes: Lanes, devices: Sequence[jax.Device], tick: Progress = int
+) -> Solved:
     """Give each job the lanes that the one before it did not finish, from where it left them."""
     n = len(lanes.streams)
     converged, doubtful = np.zeros((2, n), bool)
@@ -113,14 +138,15 @@ def in_stages(jobs: Iterable[Job], lanes: Lanes, devices: Sequence[jax.Device]) 
     pending = np.arange(n)
     for job in jobs:
         chosen = Lanes(lanes.streams[pending], result.coef[pending], result.multipliers[pending])
-        with progress_bar(len(pending), "bootstrap" if len(pending) == n else "stragglers") as tick:
-            found = run_job(job, chosen, devices, tick)
+        found = run_job(job, chosen, devices, tick)
         usable = np.isfinite(found.coef).all(axis=1) & np.isfinite(found.multipliers).all(axis=1)
         for whole, part in zip(result, found):
             whole[pending[usable]] = part[usable]
         pending = np.flatnonzero(~result.converged)
         if not len(pending):
             break
+        tick(-len(pending))  # The stragglers are not finished after all.
+    tick(len(pending))
     return result
 
 

@@ -8,6 +8,7 @@ from scipy import stats
 
 import jaxreg
 from jaxreg.intervals import replicated
+from jaxreg.resampling import refit
 from tests.support import ABC, assert_within, design, table
 
 FRAME = table()
@@ -83,6 +84,16 @@ def test_the_stated_noise_is_the_spread_of_a_limit_between_seeds():
     fit = bootstrap().fit
     limits = [fit.bootstrap(1000, seed=seed).conf_int().lower for seed in range(30)]
     assert_allclose(bootstrap().table().noise, np.std(limits, axis=0), 0.6)
+
+
+def test_a_long_run_in_slabs_gives_the_same_as_in_one_piece(monkeypatch):
+    whole = bootstrap().fit.bootstrap(20_000)
+    expected = whole.conf_int(method="bca")
+    monkeypatch.setattr(refit, "SLAB_CELLS", 1)
+    monkeypatch.setattr(replicated, "SORT_CELLS", 1)
+    sliced = bootstrap().fit.bootstrap(20_000)
+    assert_allclose(sliced.replicates, whole.replicates, 1e-12)
+    assert_allclose(sliced.conf_int(method="bca"), expected, 1e-12)
 
 
 def test_failed_replicates_count_against_both_limits():
