@@ -52,14 +52,12 @@ def large(loss, n, p):
     trials, _ = accurate_calls(
         case._replace(X=case.X[:TRIAL_ROWS], y=case.y[:TRIAL_ROWS]), candidates
     )
-    times = {name: timing.once(call) for name, call in trials.items()}
-    close = {name: candidates[name] for name in times if times[name] < 2 * min(times.values())}
-    calls, gap = accurate_calls(case, close)
-    return (
-        row
-        | timing.against(seconds, *timing.fastest(calls, False))
-        | {"gap to peer, SE": f"{gap:.0e}"}
+    calls, gap = accurate_calls(
+        case, {name: candidates[name] for name in timing.contenders(trials)}
     )
+    times = {name: timing.whole_machine(call, is_loop=False) for name, call in calls.items()}
+    best = min(times, key=times.get)
+    return row | timing.against(seconds, best, times[best]) | {"gap to peer, SE": f"{gap:.0e}"}
 
 
 def small(n, p, from_formula):

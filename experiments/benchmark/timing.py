@@ -49,12 +49,16 @@ def loosest(is_accurate):
     return next((tolerance for tolerance in TOLERANCES if is_accurate(tolerance)), None)
 
 
-def fastest(calls, is_loop):
-    """The name and the time of the fastest call. Those far behind at first are timed only once."""
+def contenders(calls):
+    """The names of the calls that take at most twice as long as the best, on one thread."""
     with threadpool_limits(1):
-        first = {name: once(call) for name, call in calls.items()}
-    close = [name for name in calls if first[name] <= 1.6 * min(first.values())]
-    times = {name: whole_machine(calls[name], is_loop) for name in close}
+        times = {name: min(once(call), once(call)) for name, call in calls.items()}
+    return [name for name in calls if times[name] <= 2 * min(times.values())]
+
+
+def fastest(calls, is_loop):
+    """The name and the time of the fastest call."""
+    times = {name: whole_machine(calls[name], is_loop) for name in contenders(calls)}
     return min(times.items(), key=lambda item: item[1])
 
 

@@ -14,7 +14,8 @@ from jaxreg.intervals.boundary import Geometry
 from jaxreg.resampling.devices import find_devices
 from jaxreg.resampling.frame import Frame
 from jaxreg.resampling.plans import BLOCK_SCHEMES
-from jaxreg.resampling.refit import Refits, score_covariance, studentizers
+from jaxreg.resampling.refit import Refits
+from jaxreg.resampling.scores import score_covariance, studentizers
 
 METHODS = ("auto", "percentile", "basic", "normal", "bca", "studentized")
 

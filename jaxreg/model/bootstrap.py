@@ -20,9 +20,10 @@ from jaxreg.model import limits
 from jaxreg.model.fit import Fit
 from jaxreg.model.summary import Summary
 from jaxreg.resampling.devices import describe, find_devices
+from jaxreg.resampling.diagnosis import redraw
 from jaxreg.resampling.frame import Frame
 from jaxreg.resampling.plans import Choices, plan_scheme
-from jaxreg.resampling.refit import STATUSES, Refits, redraw, refit, slabs
+from jaxreg.resampling.refit import STATUSES, Refits, refit, slabs
 from jaxreg.resampling.schemes import Draw
 from jaxreg.threads import one_blas_thread
 

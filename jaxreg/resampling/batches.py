@@ -14,6 +14,7 @@ from jaxreg.resampling.devices import memory_budget
 from jaxreg.threads import cpu_cores, in_parallel
 
 Progress = Callable[[int], Any]
+LARGEST_CHUNK = 16384
 PROGRESS_DELAY = 1.0
 """Seconds before a progress bar appears."""
 
@@ -25,12 +26,17 @@ class Job(NamedTuple):
     lane_bytes: int
     cpu_lanes: int
     """The chunk that is fastest on a CPU, where cache matters more than memory."""
+    copies: Sequence[Any] = ()
+    """Of `shared`, on each device."""
+
+    def on(self, devices: Sequence[jax.Device]) -> "Job":
+        return self._replace(copies=[jax.device_put(self.shared, device) for device in devices])
 
 
 def run_job(job: Job, lanes: Any, devices: Sequence[jax.Device], progress: Progress = int) -> Any:
     """The program's results for all the lanes, as NumPy arrays."""
     n = len(jax.tree.leaves(lanes)[0])
-    shared = [jax.device_put(job.shared, device) for device in devices]
+    shared = job.copies or job.on(devices).copies
     room = max(1, memory_budget(devices[0]) // job.lane_bytes)
     if devices[0].platform == "cpu":
         # XLA runs most of a chunk on one core, so each core gets a chunk of its own. The size
@@ -38,7 +44,10 @@ def run_job(job: Job, lanes: Any, devices: Sequence[jax.Device], progress: Progr
         size = _power_of_two(min(job.cpu_lanes, max(1, room // 2)))
         workers = max(len(devices), min(cpu_cores(), room // size))
     else:
-        size, workers = _power_of_two(min(room, 2 * -(-n // len(devices)) - 1, 16384)), len(devices)
+        size, workers = (
+            _power_of_two(min(room, 2 * -(-n // len(devices)) - 1, LARGEST_CHUNK)),
+            len(devices),
+        )
     while True:
         try:
             return _run_chunks(job.program, shared, lanes, size, workers, progress)
@@ -56,7 +65,7 @@ def _power_of_two(most: int) -> int:
 
 def _run_chunks(
     program: Callable[[Any, Any], Any],
-    shared: list[Any],
+    shared: Sequence[Any],
     lanes: Any,
     size: int,
     workers: int,
