@@ -55,7 +55,7 @@ def large(loss, n, p):
     calls, gap = accurate_calls(
         case, {name: candidates[name] for name in timing.contenders(trials)}
     )
-    times = {name: timing.whole_machine(call, is_loop=False) for name, call in calls.items()}
+    times = {name: timing.warm(call) for name, call in calls.items()}
     best = min(times, key=times.get)
     return row | timing.against(seconds, best, times[best]) | {"gap to peer, SE": f"{gap:.0e}"}
 
