@@ -152,7 +152,8 @@ class Estimate:
         """How far SGD stopped from the optimum: the most, over the terms, in standard errors."""
         basis = self.design.basis[~self.design.redundant]
         gaps = basis @ (self.coef - self.outcome.solution.coef)
-        part = replace(self, problem=thinned(self.problem) or self.problem)
+        rows = thinned(self.problem)
+        part = self if rows is None else replace(self, problem=rows)
         return float(np.max(np.abs(gaps) / part.yardstick(basis)) * np.sqrt(self.n / part.n))
 
 

@@ -9,7 +9,7 @@ from jaxreg.solvers.result import Solution
 
 
 def least_squares(problem: Problem, y: np.ndarray) -> Solution:
-    """The normal equations on the working columns, refined once on the residuals."""
+    """The normal equations on the working columns, refined on the residuals if need be."""
     shares, target = problem.shares, y - problem.offset
     hessian, pulls = derivatives.hessian(problem, 2.0), 2 * shares * target
     inverse, moments = linear.inverse(hessian), problem.combine(pulls)

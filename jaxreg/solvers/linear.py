@@ -52,9 +52,7 @@ def inverse(matrix: Array, floor: float = FLAT) -> Array:
 
 
 def convex_inverse(matrix: Array, floor: float = FLAT) -> Array:
-    """`inverse` for a matrix without negative eigenvalues, which under `vmap` is far cheaper."""
-    if namespace(matrix) is np:
-        return inverse(matrix, floor)
+    """`inverse` for a traced matrix without negative eigenvalues, which is far cheaper."""
     scale, eye = diagonal_scale(matrix), jnp.eye(len(matrix))
     units = scale * scale[:, None]
     return solve_positive(matrix / units + floor * eye, eye) / units
