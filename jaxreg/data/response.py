@@ -75,7 +75,8 @@ def encode_response(
         span = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
     refuse_rows((y < low) | (y > high), column, f"must be {span} for the {coding.loss} loss")
     ends = [int(y.argmin()), int(y.argmax())]
-    if y[ends[0]] < y[ends[1]] and np.isin(y, y[ends]).all() and not coding.labels:
+    least, most = y[ends]
+    if least < most and not coding.labels and ((y == least) | (y == most)).all():
         outcome = outcome._replace(
             classes=tuple(column.iloc[ends].tolist()), codes=tuple(y[ends].tolist())
         )

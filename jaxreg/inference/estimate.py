@@ -1,6 +1,6 @@
 """A solved problem, with the quantities at its minimum that all inference starts from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from jaxreg.objective.conditioning import Design
 from jaxreg.objective.problem import Problem, Relations
 from jaxreg.solvers import linear
 from jaxreg.solvers.choice import Outcome
-from jaxreg.solvers.newton import LASSO_FLAT, thinned
+from jaxreg.solvers.newton import LASSO_FLAT
 from jaxreg.solvers.smoothing import first_width
 
 
@@ -99,6 +99,8 @@ class Estimate:
 
     @cached_property
     def hessian(self) -> np.ndarray:
+        if (moments := self.design.moments) is not None:
+            return moments.hessian + derivatives.ridge_hessian(self.problem)
         return derivatives.hessian(self.problem, self.curvature)
 
     @cached_property
@@ -152,9 +154,11 @@ class Estimate:
         """How far SGD stopped from the optimum: the most, over the terms, in standard errors."""
         basis = self.design.basis[~self.design.redundant]
         gaps = basis @ (self.coef - self.outcome.solution.coef)
-        rows = thinned(self.problem)
-        part = self if rows is None else replace(self, problem=rows)
-        return float(np.max(np.abs(gaps) / part.yardstick(basis)) * np.sqrt(self.n / part.n))
+        if (pilot := self.outcome.pilot) is None:
+            errors = self.yardstick(basis)
+        else:
+            errors = np.sqrt(np.sum(basis @ pilot.inverse * basis, 1) * pilot.dispersion / self.n)
+        return float(np.max(np.abs(gaps) / errors))
 
 
 CANONICAL = ("squared", "logistic", "poisson")

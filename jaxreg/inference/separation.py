@@ -8,7 +8,6 @@ from jaxreg.inference.estimate import Estimate
 from jaxreg.objective import derivatives
 from jaxreg.objective.conditioning import exceeds
 from jaxreg.objective.problem import Problem
-from jaxreg.solvers.choice import is_squared
 
 NULL = 1e-11
 """An eigenvalue of a Gram matrix with a unit diagonal that is below this counts as zero."""
@@ -68,7 +67,9 @@ def runaway_directions(estimate: Estimate) -> Directions | None:
     are merely far out on both sides, and from a way out that a constraint blocks.
     """
     problem, outcome = estimate.problem, estimate.outcome
-    if outcome.method != "newton" or problem.firth is not None or is_squared(problem):
+    if outcome.method != "newton" or problem.firth is not None or estimate.loss.is_squared:
+        return None
+    if outcome.pilot is not None:
         return None
     eta = estimate.eta if outcome.descent is None else problem.eta(outcome.solution.coef)
     terms = estimate.terms if outcome.descent is None else problem.terms(eta)

@@ -10,7 +10,6 @@ from jaxreg.inference.estimate import Estimate
 from jaxreg.objective import derivatives
 from jaxreg.objective.problem import Problem
 from jaxreg.solvers.box_qp import active_set
-from jaxreg.solvers.choice import is_squared
 from jaxreg.solvers.newton import Accuracy, newton
 from jaxreg.solvers.start import best_level
 
@@ -47,7 +46,7 @@ def statistics(estimate: Estimate, intercept: bool) -> Statistics:
             found = found._replace(loglik=float(loglik))
     elif loss.likelihood and not loss.free_dispersion:
         found = found._replace(loglik=-float((counts * weights) @ values))
-    if is_squared(problem):
+    if estimate.loss.is_squared:
         share = np.float64(found.deviance) / found.null_deviance
         # The loss is twice the normal's negative log-likelihood, which doubles `pearson`.
         found = found._replace(
@@ -84,5 +83,5 @@ def _null_values(problem: Problem, intercept: bool) -> np.ndarray:
         accelerated=None,
     )
     start = np.array([best_level(null, null.y, ones)])
-    level = newton(null, start, np.zeros(0), active_set, Accuracy(1e-6, 0.0)).coef
+    level = newton(null, start, np.zeros(0), active_set, Accuracy(1e-6, 0.0))[0].coef
     return null.terms(null.eta(level)).value

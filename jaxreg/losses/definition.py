@@ -47,6 +47,10 @@ class Loss:
     partial: functools.partial | None = None
     """What this loss was made from, if that was a `functools.partial`."""
 
+    @property
+    def is_squared(self) -> bool:
+        return self.name == "squared" and self.arguments is not None
+
     def __call__(self, eta: Array, y: Array, **settings: Any) -> Array:
         return self.function(eta, y, **{**self.settings, **settings})
 

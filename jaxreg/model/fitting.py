@@ -108,10 +108,7 @@ def minimize(
             f"Firth's correction is for the logistic and poisson losses. For {loss.name}, a ridge "
             "penalty also gives finite estimates."
         )
-    constant = None
-    if setup.sample.encoder.intercept:
-        constant = np.eye(1, problem.n_coef)[0] / design.basis[0, 0]
-    outcome = solve(problem, Request(solver, start, constant, design.basis, device))
+    outcome = solve(problem, Request(solver, start, design, device))
     problem = replace(problem, settings=outcome.solution.settings)
     estimate = Estimate(
         problem, design, outcome, trace_mean(loss), setup.weight_scale, setup.stated(penalty)

@@ -108,12 +108,13 @@ def set_up(
     total = counts.sum()
     weight_scale = 1.0 if sample.weights is None else float(counts @ sample.weights / total)
     weights = np.ones(n) if sample.weights is None else sample.weights / weight_scale
-    shares = counts * weights / total
+    shares = counts / total if sample.weights is None else counts * weights / total
 
     scale = _spreads(sample.X, shares) if penalty.standardize else np.ones(width)
     scale = np.r_[[0.0] * intercept, scale]
     ridge = np.sqrt(penalty.l2) * scale if penalty.shrinks else None
-    design = condition(sample.X, intercept, shares, sample.rounding, ridge)
+    target = y - sample.offset if loss.is_squared else None
+    design = condition(sample.X, intercept, shares, sample.rounding, ridge, target)
     _report_redundant(design, terms, system)
     accelerated = None if device.platform == "cpu" else jax.device_put(design.X, device)
     problem = Problem(

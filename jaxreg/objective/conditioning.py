@@ -1,5 +1,6 @@
 """Changes the user's columns into well-conditioned working ones, and finds the redundant terms."""
 
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,14 @@ WELL_CONDITIONED = 1e-5
 """Above this least eigenvalue of the scaled Gram matrix, normal equations keep 11 digits."""
 RANK_TOLERANCE = 1e-11
 """On unit, uncentred columns. NIST's Filip polynomial, which has full rank, is at 6e-10."""
+
+
+class Moments(NamedTuple):
+    """The mean squared loss is `(coef @ hessian @ coef + total) / 2 - cross @ coef`."""
+
+    hessian: np.ndarray
+    cross: np.ndarray
+    total: float
 
 
 class Design(NamedTuple):
@@ -23,6 +32,14 @@ class Design(NamedTuple):
     """The terms that were left out."""
     entangled: np.ndarray
     """Those, and the terms that they are combinations of."""
+    intercept: bool
+    moments: Moments | None = None
+    """Only for the squared loss."""
+
+    @property
+    def constant(self) -> np.ndarray | None:
+        """The coefficients that make `X @ coef` equal 1, if the model has an intercept."""
+        return np.eye(1, self.X.shape[1])[0] / self.basis[0, 0] if self.intercept else None
 
 
 def condition(
@@ -31,6 +48,7 @@ def condition(
     shares: np.ndarray,
     rounding: np.ndarray,
     ridge: np.ndarray | None = None,
+    target: np.ndarray | None = None,
 ) -> Design:
     """Centre the columns and, only if they are nearly dependent, whiten them by QR.
 
@@ -40,28 +58,35 @@ def condition(
         rounding: the relative precision in which each column was given.
         ridge: for a penalised fit, the root of each term's ridge strength. Every term is then
             kept, since the penalty decides between those that are redundant.
+        target: for the squared loss, y less the offset.
     """
     n, p = len(columns), columns.shape[1] + intercept
     # A median, so that dummy columns keep their zeros and an outlier moves nothing.
     probe = np.sort(columns[:: max(1, n // 256)], axis=0)
     centre = probe[len(probe) // 2].astype(float) if intercept else np.zeros(p)
-    X, squares = _centred(columns, centre, intercept)
     basis, shift = np.eye(p), np.r_[[0.0] * intercept, centre]
     basis[0] -= shift
     tolerance = np.maximum(RANK_TOLERANCE, 2 * np.r_[[0.0] * intercept, rounding])
     none = np.zeros(p, bool)
 
-    stride = n // max(8192, 16 * p)
-    if stride > 1:
-        # Where some of the rows are well conditioned and the others hold no outlier, all are.
-        part = products.gram(X[::stride], shares[::stride] / shares[::stride].sum())
-        typical = (squares / n <= 10 * np.diag(part)).all() and shares.max() <= 100 * shares.min()
-        if typical and _well_conditioned(part, shift, tolerance):
-            return Design(X, basis, X, none, none)
-    if _well_conditioned(products.gram(X, shares), shift, tolerance):
-        return Design(X, basis, X, none, none)
-    if ridge is not None and not ridge.any():
-        return Design(X, basis, X, none, none)
+    X = np.empty((n, p))
+    plain = Design(X, basis, X, none, none, intercept)
+
+    def fill(rows: slice) -> np.ndarray:
+        block = X[rows]
+        block[:, :intercept] = 1
+        np.subtract(columns[rows], centre, out=block[:, intercept:])
+        return block
+
+    if target is not None:
+        plain = plain._replace(moments=(moments := _moments(fill, X, shares, target)))
+        sound = _well_conditioned(moments.hessian / 2, shift, tolerance)
+    else:
+        squares = products.over_blocks(lambda r: np.einsum("ij,ij->j", b := fill(r), b), X)
+        grams = _grams(X, shares, squares)
+        sound = any(_well_conditioned(gram, shift, tolerance) for gram in grams)
+    if sound or (ridge is not None and not ridge.any()):
+        return plain
 
     R = _triangle(X, shares)
     if ridge is None:
@@ -70,20 +95,32 @@ def condition(
         R, redundant, entangled = np.vstack([R, np.diag(ridge)]), none, none
     whiten = np.zeros((p, p - redundant.sum()))
     whiten[~redundant] = np.linalg.inv(np.linalg.qr(R[:, ~redundant], mode="r"))
-    return Design(products.times(X, whiten), basis @ whiten, X, redundant, entangled)
+    return Design(products.times(X, whiten), basis @ whiten, X, redundant, entangled, intercept)
 
 
-def _centred(columns: np.ndarray, centre: np.ndarray, intercept: bool) -> tuple[np.ndarray, ...]:
-    """A float64 copy with the intercept in front, and the sum of squares of each column."""
-    shape = len(columns), columns.shape[1] + intercept
-    X = np.empty(shape)
+def _moments(
+    fill: Callable[[slice], np.ndarray], X: np.ndarray, shares: np.ndarray, target: np.ndarray
+) -> Moments:
+    """Fill X, and take the products of each block while it is in cache."""
 
-    def fill(rows: slice) -> np.ndarray:
-        X[rows, :intercept] = 1
-        np.subtract(columns[rows], centre, out=X[rows, intercept:])
-        return np.einsum("ij,ij->j", X[rows], X[rows])
+    def sums(rows: slice) -> tuple[Any, ...]:
+        block, pulls = fill(rows), shares[rows] * target[rows]
+        return products.block_gram(block, shares[rows]), np.dot(pulls, block), pulls @ target[rows]
 
-    return X, products.over_blocks(fill, X)
+    # With so many calls for each block, short ones would leave the threads waiting for each other.
+    found = products.over_blocks(sums, X, products.summed, max(2048, 2**19 // X.shape[1]))
+    return Moments(*(2 * total for total in found))
+
+
+def _grams(X: np.ndarray, shares: np.ndarray, squares: np.ndarray) -> Iterator[np.ndarray]:
+    """Gram matrices, the cheaper first. If any is well conditioned, so is X."""
+    stride = len(X) // max(8192, 16 * X.shape[1])
+    if stride > 1:
+        part = products.gram(X[::stride], shares[::stride] / shares[::stride].sum())
+        # Some rows speak for all only if the others hold no outlier.
+        if (squares / len(X) <= 10 * np.diag(part)).all() and shares.max() <= 100 * shares.min():
+            yield part
+    yield products.gram(X, shares)
 
 
 def _well_conditioned(gram: np.ndarray, shift: np.ndarray, tolerance: np.ndarray) -> bool:

@@ -13,46 +13,58 @@ from jaxreg.objective.problem import Problem
 
 
 class Expansion(NamedTuple):
-    """The objective at a point, with the row terms that it was made from."""
+    """The objective at a point. All but `curvature` are sums over the rows."""
 
     value: Array
     gradient: Array
     """Of the smooth part: lasso terms count in `value` alone."""
-    eta: Array
-    terms: RowTerms
+    dispersion_parts: Array
+    rounding: Array
+    """The Newton decrement that rounding error in eta alone would cause."""
+    curvature: Array
+    """Of each row."""
+
+    @property
+    def dispersion(self) -> Array:
+        return self.dispersion_parts[0] / self.dispersion_parts[1]
 
 
 def expand(problem: Problem, coef: Array) -> Expansion:
     on_host = namespace(problem.X, coef) is np and problem.accelerated is None
     sweep = _sweep_in_blocks if on_host and len(problem.y) > 4 * LARGE else _sweep
-    value, gradient, eta, terms = sweep(problem, coef)
-    value, gradient = value + penalty(problem, coef), gradient + ridge_gradient(problem, coef)
+    found = sweep(problem, coef)
+    value = found.value + penalty(problem, coef)
+    gradient, curvature = found.gradient + ridge_gradient(problem, coef), found.curvature
     if problem.firth is not None:
         firth = _firth(problem, coef)
         value, gradient = value + firth.value, gradient + firth.gradient
-        terms = terms._replace(curvature=terms.curvature * (1 + firth.curvature_gain))
-    return Expansion(value, gradient, eta, terms)
+        curvature = curvature * (1 + firth.curvature_gain)
+    return found._replace(value=value, gradient=gradient, curvature=curvature)
 
 
 def _sweep(problem: Problem, coef: Array) -> Expansion:
     """The mean loss, without penalties."""
     eta, shares = problem.eta(coef), problem.shares
     terms = problem.terms(eta)
-    return Expansion(shares @ terms.value, problem.combine(shares * terms.slope), eta, terms)
+    return Expansion(
+        shares @ terms.value,
+        problem.combine(shares * terms.slope),
+        _dispersion_parts(problem, terms),
+        shares @ abs(terms.curvature * eta * eta) * 2e-15**2,
+        terms.curvature,
+    )
 
 
 def _sweep_in_blocks(problem: Problem, coef: np.ndarray) -> Expansion:
     """The same, but each block of X is read from memory once, and all the cores take part."""
-    by_row = np.empty((4, len(problem.y)))
+    curvature = np.empty(len(problem.y))
 
-    def sweep(rows: slice) -> np.ndarray:
-        value, gradient, eta, terms = _sweep(problem.subset(rows), coef)
-        for whole, part in zip(by_row, (eta, *terms)):
-            whole[rows] = part
-        return np.append(value, gradient)
+    def sweep(rows: slice) -> list[Array]:
+        *sums, curvature[rows] = _sweep(problem.subset(rows), coef)
+        return sums
 
-    sums = products.over_blocks(sweep, problem.X, size=LARGE)
-    return Expansion(sums[0], sums[1:], by_row[0], RowTerms(*by_row[1:]))
+    sums = products.over_blocks(sweep, problem.X, products.summed, LARGE)
+    return Expansion._make([*sums, curvature])
 
 
 def objective(problem: Problem, coef: Array) -> Array:
@@ -62,8 +74,7 @@ def objective(problem: Problem, coef: Array) -> Array:
 
 def hessian(problem: Problem, curvature: Array) -> Array:
     """The Hessian of the smooth part, given each row's curvature."""
-    ridge = 0 if problem.ridge is None else 2 * problem.ridge.matrix.T @ problem.ridge.matrix
-    return problem.gram(problem.shares * curvature) + ridge
+    return problem.gram(problem.shares * curvature) + ridge_hessian(problem)
 
 
 def penalty(problem: Problem, coef: Array) -> Array:
@@ -77,12 +88,22 @@ def ridge_gradient(problem: Problem, coef: Array) -> Array:
     return 0 * coef if ridge is None else 2 * (ridge.matrix @ coef + ridge.shift) @ ridge.matrix
 
 
+def ridge_hessian(problem: Problem) -> Array:
+    return 0 if problem.ridge is None else 2 * problem.ridge.matrix.T @ problem.ridge.matrix
+
+
 def dispersion(problem: Problem, terms: RowTerms) -> Array:
     """The variance of the slopes over their mean curvature: about 1 for a right likelihood.
 
     Over the number of rows, it is the Newton decrement of a step of one standard error.
     """
-    return problem.shares @ terms.slope**2 / (problem.counts @ abs(terms.curvature)) * problem.total
+    variance, curvature = _dispersion_parts(problem, terms)
+    return variance / curvature
+
+
+def _dispersion_parts(problem: Problem, terms: RowTerms) -> Array:
+    parts = problem.shares @ terms.slope**2, problem.counts @ abs(terms.curvature) / problem.total
+    return namespace(parts).array(parts)
 
 
 class Smoothed(NamedTuple):

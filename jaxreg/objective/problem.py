@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -74,7 +75,25 @@ class Problem:
     @property
     def shares(self) -> Array:
         """Each row's weight in the mean loss."""
-        return self.counts * self.weights / self.total
+        # A value kept from one trace would leak into the next, so only the host keeps it.
+        shares = self.__dict__.get("_shares")
+        if shares is None:
+            shares = self.counts * self.weights / self.total
+            if isinstance(shares, np.ndarray):
+                self.__dict__["_shares"] = shares
+        return shares
+
+    @cached_property
+    def thinned(self) -> "Problem | None":
+        """Rows that give nearly the same Hessian, if there are many more than that needs."""
+        n, p = self.X.shape
+        stride = min(16, n // (100 * p))
+        if stride < 3 or n * p * p < 5e7 or self.firth is not None:
+            return None
+        # Even steps would keep to a few months of a monthly panel.
+        jitter = np.random.default_rng(0).integers(stride, size=n // stride)
+        part = self.subset(stride * np.arange(n // stride) + jitter)
+        return replace(part, total=part.counts @ part.weights)
 
     def times(self, coef: Array) -> Array:
         """`X @ coef`, for a vector or a matrix."""
@@ -137,11 +156,12 @@ class Problem:
         if relations is not None:
             A = relations.A
             relations = relations._replace(A=A @ basis, b=relations.b - A @ origin)
+        eta, X = products.transformed(self.X, origin, basis, size, dtype)
         return replace(
             self,
-            X=products.transformed(self.X, basis, size, dtype),
+            X=X,
             y=pad_rows(self.y.astype(dtype), size),
-            offset=pad_rows(self.eta(origin).astype(dtype), size),
+            offset=pad_rows((eta + self.offset).astype(dtype), size),
             weights=pad_rows(self.weights.astype(dtype), size),
             counts=pad_rows(self.counts.astype(dtype), size, 0),
             ridge=ridge,

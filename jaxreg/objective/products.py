@@ -1,6 +1,8 @@
 """Matrix products over all the rows, in blocks that stay in cache and need no copy of X."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -14,10 +16,13 @@ from jaxreg.threads import cpu_cores, in_parallel
 BLOCK_CELLS = 1 << 16
 LARGE_CELLS = 1 << 20
 """From this size on, threads pay for themselves."""
+TRACED_ROWS = 2048
 
 
 def blocks(X: np.ndarray, size: int | None = None) -> list[slice]:
-    size = size or max(1024, BLOCK_CELLS // max(1, X.shape[1]))
+    """Blocks that fit in cache or, if X is wide, that are tall enough for a fast Gram matrix."""
+    p = max(1, X.shape[1])
+    size = size or max(1024, BLOCK_CELLS // p, min(8 * p, 2048))
     return [slice(first, min(first + size, len(X))) for first in range(0, len(X), size)]
 
 
@@ -36,6 +41,11 @@ def over_blocks(
     return join(in_parallel(lambda run: join(map(function, run)), runs))
 
 
+def summed(parts: Iterable[Iterable[Any]]) -> list[Any]:
+    """The join for blocks that each give several sums."""
+    return functools.reduce(lambda a, b: list(map(operator.add, a, b)), parts)
+
+
 def _share(X: np.ndarray) -> int:
     """The rows for one core."""
     return len(X) if X.size < LARGE_CELLS else -(-len(X) // cpu_cores())
@@ -49,13 +59,19 @@ def times(X: Array, coef: Array) -> Array:
     """`X @ coef`."""
     if namespace(X, coef) is not np or X.size < LARGE_CELLS:
         return X @ coef
-    return over_blocks(lambda rows: X[rows] @ coef, X, _stacked, _share(X))
+    result = np.empty((len(X), *coef.shape[1:]), np.result_type(X, coef))
+    over_blocks(lambda rows: np.matmul(X[rows], coef, result[rows]), X, list, _share(X))
+    return result
 
 
 def combine(X: Array, values: Array) -> Array:
     """`values @ X`."""
     if namespace(X, values) is not np:
-        return values @ X
+        if X.size < LARGE_CELLS or len(X) % TRACED_ROWS:
+            return values @ X
+        # XLA runs a batch of short products three times as fast as one long one.
+        stacked = X.reshape(-1, TRACED_ROWS, X.shape[1])
+        return jnp.einsum("bi,bij->bj", values.reshape(-1, TRACED_ROWS), stacked).sum(axis=0)
     # Unlike `@`, `dot` lets other threads run even when its result is small.
     return over_blocks(lambda rows: np.dot(values[rows], X[rows]), X, sum, _share(X))
 
@@ -64,14 +80,18 @@ def gram(X: Array, values: Array) -> Array:
     """`X.T @ diag(values) @ X`."""
     if namespace(X, values) is not np:
         return _traced_gram(X, values)
-    least, most = values.min(), values.max()
+    return over_blocks(lambda rows: block_gram(X[rows], values[rows]), X)
+
+
+def block_gram(block: np.ndarray, values: np.ndarray) -> np.ndarray:
+    least = values.min()
+    if not least >= 0:
+        return (block.T * values) @ block
     # BLAS takes half the time when both factors are the same array.
-    if least == most:
-        return least * over_blocks(lambda rows: (part := X[rows]).T @ part, X)
-    if least >= 0:
-        roots = np.sqrt(values)[:, None]
-        return over_blocks(lambda rows: (part := X[rows] * roots[rows]).T @ part, X)
-    return over_blocks(lambda rows: (X[rows].T * values[rows]) @ X[rows], X)
+    if least == values.max():
+        return least * (block.T @ block)
+    block = block * np.sqrt(values)[:, None]
+    return block.T @ block
 
 
 def _traced_gram(X: Array, values: Array) -> Array:
@@ -95,12 +115,19 @@ def row_norms(X: Array, matrix: Array) -> Array:
     return over_blocks(lambda rows: np.einsum("ij,ij->i", X[rows] @ matrix, X[rows]), X, _stacked)
 
 
-def transformed(X: np.ndarray, basis: np.ndarray, size: int, dtype: type) -> np.ndarray:
-    """`X @ basis` as `dtype`, with its first row repeated up to `size` rows."""
+def transformed(
+    X: np.ndarray, origin: np.ndarray, basis: np.ndarray, size: int, dtype: type
+) -> tuple[np.ndarray, np.ndarray]:
+    """`X @ origin`; and `X @ basis` as `dtype`, with its first row repeated up to `size` rows."""
     # JAX shares a host array instead of copying it only if it starts on a 64-byte boundary.
     n_bytes = size * basis.shape[1] * np.dtype(dtype).itemsize
     memory = np.empty(n_bytes + 64, np.uint8)
     result: np.ndarray = memory[-memory.ctypes.data % 64 :][:n_bytes].view(dtype).reshape(size, -1)
-    over_blocks(lambda rows: np.copyto(result[rows], X[rows] @ basis), X, list)
+    eta = np.empty(len(X))
+
+    def fill(rows: slice) -> None:
+        eta[rows], result[rows] = X[rows] @ origin, X[rows] @ basis
+
+    over_blocks(fill, X, list)
     result[len(X) :] = result[0]
-    return result
+    return eta, result

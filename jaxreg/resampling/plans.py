@@ -11,7 +11,6 @@ from jaxreg.inference.covariance import crossed
 from jaxreg.inference.estimate import Estimate
 from jaxreg.resampling import schemes
 from jaxreg.resampling.schemes import Scheme, Units
-from jaxreg.solvers.choice import is_squared
 
 BLOCK_SCHEMES = ("moving_block", "stationary_block")
 RESPONSE_SCHEMES = ("residual", "wild", "wild_cluster")
@@ -88,7 +87,7 @@ def _check(name: str, estimate: Estimate, choices: Choices) -> None:
         raise OptionError(
             "The stratified scheme needs strata=, unless the response has two classes."
         )
-    if name in RESPONSE_SCHEMES and not is_squared(estimate.problem):
+    if name in RESPONSE_SCHEMES and not estimate.loss.is_squared:
         raise OptionError(f'The {name} scheme is for the squared loss. Use "pairs" or "cluster".')
     for option, users in (
         ("strata", ("stratified",)),

@@ -144,16 +144,8 @@ class Newton:
 @over_lanes
 def by_newton(problem: Problem, method: Newton, lane: Lanes) -> Solved:
     def solve(problem: Problem, start: Solution) -> Solution:
-        return newton(
-            problem,
-            start.coef,
-            start.multipliers,
-            active_set,
-            method.accuracy,
-            None,
-            100,
-            method.convex,
-        )
+        options = method.accuracy, None, 100, method.convex
+        return newton(problem, start.coef, start.multipliers, active_set, *options)[0]
 
     solution = _alternating(solve, problem, lane)
     terms = replace(problem, settings=solution.settings).terms(problem.eta(solution.coef))

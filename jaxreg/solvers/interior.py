@@ -56,8 +56,7 @@ def interior(
         low, high = xp.concatenate([low, relations.low]), xp.concatenate([high, relations.high])
     span = high - low
     tilt, b = tilt + low @ rows + derivatives.ridge_gradient(problem, start), b * span
-    ridge = problem.ridge
-    bowl = xp.zeros((p, p)) if ridge is None else 2 * ridge.matrix.T @ ridge.matrix
+    bowl = xp.zeros((p, p)) + derivatives.ridge_hessian(problem)
 
     def gap(point: _Point) -> Array:
         return point.share @ point.below + point.rest @ point.above

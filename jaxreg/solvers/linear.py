@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve
+from scipy.linalg import lapack
 
 from jaxreg.backend import Array, namespace
 
@@ -34,12 +35,10 @@ def inverse_root(matrix: Array, floor: float = FLAT) -> Array:
     if xp is np:
         if not np.isfinite(unit).all():
             return np.full_like(unit, np.nan)
-        try:
-            root = np.linalg.inv(np.linalg.cholesky(unit)).T
-            if (root**2).sum() * floor < 1:
-                return root / scale[:, None]
-        except np.linalg.LinAlgError:
-            pass
+        triangle, failed = lapack.dpotrf(unit)
+        root = lapack.dtrtri(triangle)[0]
+        if not failed and (root**2).sum() * floor < 1:
+            return root / scale[:, None]
     values, vectors = (
         np.linalg.eigh(unit) if xp is np else _lapack(lambda m: jnp.linalg.eigh(m), unit)
     )

@@ -14,7 +14,6 @@ from jaxreg.objective.precision import working_type
 from jaxreg.objective.problem import Problem
 from jaxreg.solvers import linear
 from jaxreg.solvers.box_qp import active_set
-from jaxreg.solvers.newton import thinned
 from jaxreg.solvers.sgd_loop import Descent, descend
 from jaxreg.solvers.sgd_options import SGD
 from jaxreg.solvers.smoothing import first_width
@@ -38,6 +37,7 @@ class Course(NamedTuple):
 
 class Trace(NamedTuple):
     coef: np.ndarray
+    gradient: np.ndarray
     history: np.ndarray
     course: Course
     """Of the last round."""
@@ -75,7 +75,8 @@ def run_sgd(
             )
         start = course.origin + course.basis @ lane.best[0]
         if not renewed or lane.arrived[0] or left <= 0 or (stuck and len(history) > 1):
-            return Trace(start, np.concatenate(history), course)
+            gradient = np.linalg.solve(course.basis.T, lane.best_gradient[0])
+            return Trace(start, gradient, np.concatenate(history), course)
 
 
 def course_for_replicates(trace: Trace) -> Course:
@@ -93,7 +94,7 @@ def _far_above(values: np.ndarray, best: float) -> bool:
 def plan_course(problem: Problem, options: SGD, start: np.ndarray, raw: np.ndarray) -> Course:
     """Scale so that, at `start`, the Hessian is the identity and the optimum is about 1 away."""
     n = len(problem.y)
-    part = thinned(problem) or problem
+    part = problem.thinned or problem
     eta = part.eta(start)
     terms = part.terms(eta)
     kinked = not np.any(terms.curvature)

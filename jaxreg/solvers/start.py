@@ -19,9 +19,11 @@ def starting_point(problem: Problem, shape: Shape, constant: np.ndarray | None) 
     """
     y = problem.y if problem.y.ndim == 1 else problem.y[:, 0]
     plain = replace(problem, relations=None, lasso=False, firth=None)
+    ones = np.ones(len(y))
     if constant is None:
-        constant = least_squares(replace(plain, offset=0 * y), np.ones(len(y))).coef
-    level = best_level(plain, y, plain.times(constant))
+        constant = least_squares(replace(plain, offset=0 * y), ones).coef
+        ones = plain.times(constant)
+    level = best_level(plain, y, ones)
     candidates = [level * constant]
     loss = problem.kernel.loss
     if not loss.exponential_family:
