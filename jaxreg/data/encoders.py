@@ -103,13 +103,17 @@ def as_matrix(values: Any) -> np.ndarray:
 
 def missing_rows(X: np.ndarray, names: tuple[str, ...], index: pd.Index) -> np.ndarray:
     """Which rows of X have a gap. An infinity is an error."""
-    if X.dtype.kind != "f":
+    if X.dtype.kind != "f" or (X.flags.forc and _surely_finite(X.ravel("K"))):
         return np.zeros(len(X), bool)
     # One matrix product finds the few rows that need a closer look.
-    ones, parts = np.ones(X.shape[1], X.dtype), np.array_split(X, X.size // 4_000_000 + 1)
-    missing = ~np.isfinite(np.concatenate(list(in_parallel(lambda part: part @ ones, parts))))
+    missing = ~np.isfinite(X @ np.ones(X.shape[1], X.dtype))
     suspects = X[missing]
     for j in np.flatnonzero(np.isinf(suspects).any(axis=0)):
         as_numbers(pd.Series(X[:, j], index, name=names[j]))
     missing[missing] = np.isnan(suspects).any(axis=1)
     return missing
+
+
+def _surely_finite(values: np.ndarray) -> bool:
+    parts = np.array_split(values, values.size // 4_000_000 + 1)
+    return bool(np.isfinite(sum(in_parallel(lambda part: np.dot(part, part), parts))))

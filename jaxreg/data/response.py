@@ -74,9 +74,7 @@ def encode_response(
     else:
         span = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
     refuse_rows((y < low) | (y > high), column, f"must be {span} for the {coding.loss} loss")
-    ends = [int(y.argmin()), int(y.argmax())]
-    least, most = y[ends]
-    if least < most and not coding.labels and ((y == least) | (y == most)).all():
+    if not coding.labels and len(ends := _few_values(y)) == 2:
         outcome = outcome._replace(
             classes=tuple(column.iloc[ends].tolist()), codes=tuple(y[ends].tolist())
         )
@@ -91,14 +89,18 @@ def mark_events(column: pd.Series, classes: tuple[Any, Any]) -> np.ndarray:
     return np.where(gaps, np.nan, events)
 
 
+def _few_values(y: np.ndarray) -> list[int]:
+    """A row for each value, from the least; or no rows if there are more than two values."""
+    low, high = int(y.argmin()), int(y.argmax())
+    return list(dict.fromkeys([low, high])) if ((y == y[low]) | (y == y[high])).all() else []
+
+
 def _classes(column: pd.Series, coding: Coding) -> tuple[Any, Any] | None:
     text = holds_levels(column)
     if not (coding.labels or text):
         return None
-    if not text:
-        as_numbers(column)
-    found = column.unique()
-    if len(found) > 2 and not text:
+    found = (column if text else column.iloc[_few_values(as_numbers(column))]).unique()
+    if not len(found):
         return None
     ordered = isinstance(found, pd.Categorical) and found.ordered
     labels = (found.sort_values() if ordered else found).tolist()

@@ -108,7 +108,7 @@ def _moments(
         return products.block_gram(block, shares[rows]), np.dot(pulls, block), pulls @ target[rows]
 
     # With so many calls for each block, short ones would leave the threads waiting for each other.
-    found = products.over_blocks(sums, X, products.summed, max(2048, 2**19 // X.shape[1]))
+    found = products.over_blocks(sums, X, products.summed, products.height(X, 2**19))
     return Moments(*(2 * total for total in found))
 
 

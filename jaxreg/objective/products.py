@@ -19,10 +19,14 @@ LARGE_CELLS = 1 << 20
 TRACED_ROWS = 2048
 
 
-def blocks(X: np.ndarray, size: int | None = None) -> list[slice]:
-    """Blocks that fit in cache or, if X is wide, that are tall enough for a fast Gram matrix."""
+def height(X: np.ndarray, cells: int = BLOCK_CELLS) -> int:
+    """Rows that fit in cache or, if X is wide, that are enough for a fast Gram matrix."""
     p = max(1, X.shape[1])
-    size = size or max(1024, BLOCK_CELLS // p, min(8 * p, 2048))
+    return max(1024, cells // p, min(8 * p, 2048))
+
+
+def blocks(X: np.ndarray, size: int | None = None) -> list[slice]:
+    size = size or height(X)
     return [slice(first, min(first + size, len(X))) for first in range(0, len(X), size)]
 
 

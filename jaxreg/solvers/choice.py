@@ -28,6 +28,8 @@ from jaxreg.solvers.step import QP, Model, plan, project
 
 Method = Literal["direct", "newton", "interior", "smoothing"]
 ACCURACY = 1e-6
+FEW_EPOCHS = 5
+"""Beside more epochs than this, an exact solve costs little."""
 
 
 class Request(NamedTuple):
@@ -149,6 +151,8 @@ def _by_sgd(
 def _one_step_on(problem: Problem, shape: Shape, trace: Trace) -> Outcome | None:
     """The optimum to a few percent of the way, with no further pass over many rows."""
     if problem.thinned is None or problem.kernel.update is not None or shape.hinge is not None:
+        return None
+    if len(trace.history) > FEW_EPOCHS:
         return None
     # So close to its minimum, a pilot that is separated has lost its curvature, and is refused.
     accuracy, start = _accuracy(problem, trace.coef, 1e-3), trace.coef

@@ -26,25 +26,29 @@ class Pilot(NamedTuple):
 def run_pilot(
     problem: Problem, start: np.ndarray, multipliers: np.ndarray, qp: QP, accuracy: Accuracy
 ) -> Pilot | None:
-    """The minimum over the thinned rows, unless some direction rests on few of them or none."""
+    """The minimum over the thinned rows, if they can stand for the others."""
     part = problem.thinned
-    if part is None or not (squares := part.column_squares()).all():
+    if part is None:
         return None
     solution, inverse = newton(part, start, multipliers, qp, accuracy, None, 12)
     terms = part.terms(part.eta(solution.coef))
-    # A row that is flat here may not be so at the minimum over all, so each counts as average.
-    curvature = np.abs(terms.curvature).mean()
-    inflation = np.diag(inverse) * curvature * squares / len(part.y)
-    if not (solution.converged and inflation.max() < MAX_INFLATION):
+    if not (solution.converged and is_representative(part, inverse, terms.curvature)):
         return None
+    return Pilot(solution, inverse, max(dispersion(part, terms), accuracy.least_dispersion))
+
+
+def is_representative(part: Problem, inverse: np.ndarray, curvature: np.ndarray) -> bool:
+    """False if a direction rests on few of these rows or on none, as that of a rare level does."""
+    # A row that is flat here may not be so at the minimum over all, so each counts as average.
+    mean, squares = np.abs(curvature).mean(), part.column_squares()
+    inflation = np.diag(inverse) * mean * squares / len(part.y)
+    if not (squares.all() and inflation.max() < MAX_INFLATION):
+        return False
     root = np.linalg.cholesky(inverse)
     if (p := len(root)) > SKETCH:
         root = root @ np.random.default_rng(0).normal(0, SKETCH**-0.5, (p, SKETCH))
     whitened = part.times(root)
-    leverage = curvature * part.shares * np.einsum("ij,ij->i", whitened, whitened)
-    if not leverage.max() < MAX_LEVERAGE:
-        return None
-    return Pilot(solution, inverse, max(dispersion(part, terms), accuracy.least_dispersion))
+    return (mean * part.shares * np.einsum("ij,ij->i", whitened, whitened)).max() < MAX_LEVERAGE
 
 
 def piloted_newton(

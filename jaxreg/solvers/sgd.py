@@ -14,6 +14,7 @@ from jaxreg.objective.precision import working_type
 from jaxreg.objective.problem import Problem
 from jaxreg.solvers import linear
 from jaxreg.solvers.box_qp import active_set
+from jaxreg.solvers.pilot import is_representative
 from jaxreg.solvers.sgd_loop import Descent, descend
 from jaxreg.solvers.sgd_options import SGD
 from jaxreg.solvers.smoothing import first_width
@@ -51,10 +52,16 @@ def run_sgd(
     history: list[np.ndarray] = []
     left = options.max_epochs
     while True:
-        course = plan_course(problem, options, start, raw)
+        # Some of the rows may miss an outlier. Only a descent that can recover takes that risk,
+        # and it is planned again from all the rows as soon as it falters.
+        quick = options.automatic and options.scale and not history and bool(problem.thinned)
+        survey = (_quick_survey if quick else _survey)(problem, start)
+        course = plan_course(problem, options, start, raw, survey)
         renewed = course.descent.variance_reduced and options.scale
         descent = dataclasses.replace(
-            course.descent, max_epochs=min(left, ROUND) if renewed else left
+            course.descent,
+            max_epochs=min(left, ROUND) if renewed else left,
+            patience=1 if quick and renewed else options.patience,
         )
         local = problem.recentred(course.origin, course.basis, size, course.dtype)
         run = _descend(*jax.device_put((local, descent, local.counts[None]), device))
@@ -91,10 +98,18 @@ def _far_above(values: np.ndarray, best: float) -> bool:
     return bool(values.min() > best + 10 * abs(best))
 
 
-def plan_course(problem: Problem, options: SGD, start: np.ndarray, raw: np.ndarray) -> Course:
-    """Scale so that, at `start`, the Hessian is the identity and the optimum is about 1 away."""
-    n = len(problem.y)
-    part = problem.thinned or problem
+class _Survey(NamedTuple):
+    """The problem near a point, as some of its rows show it."""
+
+    part: Problem
+    eta: np.ndarray
+    curvature: np.ndarray
+    hessian: np.ndarray
+    dispersion: float
+    kinked: bool
+
+
+def _survey(part: Problem, start: np.ndarray) -> _Survey:
     eta = part.eta(start)
     terms = part.terms(eta)
     kinked = not np.any(terms.curvature)
@@ -103,8 +118,26 @@ def plan_course(problem: Problem, options: SGD, start: np.ndarray, raw: np.ndarr
         terms = terms._replace(curvature=np.full(len(eta), part.shares @ np.abs(smoothed)))
     # The floor keeps a step from leaping where the loss is flat for now.
     curvature = np.abs(terms.curvature) + 1e-4 * (part.shares @ np.abs(terms.curvature))
-    hessian = derivatives.hessian(part, curvature)
     dispersion = float(derivatives.dispersion(part, terms)) or 1.0
+    return _Survey(part, eta, curvature, derivatives.hessian(part, curvature), dispersion, kinked)
+
+
+def _quick_survey(problem: Problem, start: np.ndarray) -> _Survey:
+    """From the fewest rows that can stand for the others."""
+    if (part := problem.thinned) is not None:
+        found = _quick_survey(part, start)
+        inverse = linear.inverse(found.hessian)
+        if not found.kinked and is_representative(found.part, inverse, found.curvature):
+            return found
+    return _survey(problem, start)
+
+
+def plan_course(
+    problem: Problem, options: SGD, start: np.ndarray, raw: np.ndarray, survey: _Survey
+) -> Course:
+    """Scale so that, at `start`, the Hessian is the identity and the optimum is about 1 away."""
+    n = len(problem.y)
+    part, eta, curvature, hessian, dispersion, kinked = survey
     if options.scale:
         basis, gain = linear.inverse_root(hessian) * np.sqrt(dispersion), 1 / dispersion
     else:
@@ -112,7 +145,7 @@ def plan_course(problem: Problem, options: SGD, start: np.ndarray, raw: np.ndarr
 
     batch_size = n if options.batch_size in ("full", None) else options.batch_size
     if not isinstance(batch_size, int):
-        batch_size = int(np.clip(2 ** np.round(np.log2(n / 64)), 8, 1024))
+        batch_size = int(np.clip(2 ** np.round(np.log2(n / 64)), 8, 4096))
     steepest = gain * np.linalg.eigvalsh(basis.T @ hessian @ basis)[-1]
     rate = options.learning_rate
     if rate is None:

@@ -42,7 +42,7 @@ def best_level(problem: Problem, y: np.ndarray, ones: np.ndarray) -> float:
     """The multiple of `ones` that gives the least loss, among those that a usual link suggests."""
     shares, offset = problem.shares, problem.offset
     mean, shift, top = shares @ y, shares @ offset, offset.max()
-    log_rate = np.log(mean) - top - np.log(shares @ np.exp(offset - top))
+    log_rate = np.log(mean) - (top + np.log(shares @ np.exp(offset - top)) if offset.any() else 0)
     logit = np.log(mean / (1 - mean))
     by_link = {"log": log_rate, "logit": logit - shift}
     level = by_link.get(str(problem.kernel.loss.link), np.nan)
