@@ -91,8 +91,9 @@ def fit(
     options = RowOptions(weights, frequency, offset, exposure, cluster)
     sample = read_sample(X, data if y is None else y, chosen, intercept, event, options)
     penalty, formula = penalty or Penalty(), X if isinstance(X, str) else None
-    setup = set_up(sample, formula, options, chosen, penalty, constraints, first_device)
     solver = SGD() if solver == "sgd" else solver
+    exact = not isinstance(solver, SGD)
+    setup = set_up(sample, formula, options, chosen, penalty, constraints, first_device, exact)
     estimate = minimize(setup, penalty, solver, _working_start(start, setup), first_device)
     return Fit.of(Evidence(setup, estimate, penalty, solver, cov_type, device))
 

@@ -92,6 +92,7 @@ def set_up(
     penalty: Penalty,
     constraints: Any,
     device: jax.Device,
+    with_moments: bool = True,
 ) -> Setup:
     terms, (n, width) = sample.terms, sample.X.shape
     if width > MAX_TERMS:
@@ -113,7 +114,7 @@ def set_up(
     scale = _spreads(sample.X, shares) if penalty.standardize else np.ones(width)
     scale = np.r_[[0.0] * intercept, scale]
     ridge = np.sqrt(penalty.l2) * scale if penalty.shrinks else None
-    target = y - sample.offset if loss.is_squared else None
+    target = y - sample.offset if loss.is_squared and with_moments else None
     design = condition(sample.X, intercept, shares, sample.rounding, ridge, target)
     _report_redundant(design, terms, system)
     accelerated = None if device.platform == "cpu" else jax.device_put(design.X, device)

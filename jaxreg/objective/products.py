@@ -45,7 +45,7 @@ def over_blocks(
     return join(in_parallel(lambda run: join(map(function, run)), runs))
 
 
-def summed(parts: Iterable[Iterable[Any]]) -> list[Any]:
+def summed(parts: Iterable[list[Any]]) -> list[Any]:
     """The join for blocks that each give several sums."""
     return functools.reduce(lambda a, b: list(map(operator.add, a, b)), parts)
 
@@ -127,10 +127,11 @@ def transformed(
     n_bytes = size * basis.shape[1] * np.dtype(dtype).itemsize
     memory = np.empty(n_bytes + 64, np.uint8)
     result: np.ndarray = memory[-memory.ctypes.data % 64 :][:n_bytes].view(dtype).reshape(size, -1)
-    eta = np.empty(len(X))
+    eta, both = np.empty(len(X)), np.column_stack([basis, origin])
 
     def fill(rows: slice) -> None:
-        eta[rows], result[rows] = X[rows] @ origin, X[rows] @ basis
+        product = X[rows] @ both
+        result[rows], eta[rows] = product[:, :-1], product[:, -1]
 
     over_blocks(fill, X, list)
     result[len(X) :] = result[0]

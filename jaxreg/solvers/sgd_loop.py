@@ -109,7 +109,7 @@ def descend(problem: Problem, descent: Descent, counts: Array, y: Array | None =
 
         def step(index: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
             coef, state = carry
-            batch = whole
+            batch, filled = whole, jnp.ones(())
             if batch_size < size:
                 places = index * batch_size + jnp.arange(batch_size)
                 batch = whole.subset(order[jnp.minimum(places, size - 1)])
@@ -117,9 +117,10 @@ def descend(problem: Problem, descent: Descent, counts: Array, y: Array | None =
                 counts = jnp.where(places < descent.n_rows, batch.counts, 0)
                 total = whole.total * batch_size / descent.n_rows
                 batch = replace(batch, counts=counts, total=total)
+                filled = jnp.minimum(descent.n_rows / batch_size - index, 1)
             value, gradient = measure(batch, coef)
             if descent.variance_reduced:
-                gradient += lane.best_gradient - measure(batch, lane.best)[1]
+                gradient += filled * lane.best_gradient - measure(batch, lane.best)[1]
             gradient *= descent.gain
             extras = {"value": descent.gain * value, "grad": gradient}
             update, state = optimizer.update(

@@ -44,8 +44,8 @@ def best_level(problem: Problem, y: np.ndarray, ones: np.ndarray) -> float:
     mean, shift, top = shares @ y, shares @ offset, offset.max()
     log_rate = np.log(mean) - (top + np.log(shares @ np.exp(offset - top)) if offset.any() else 0)
     logit = np.log(mean / (1 - mean))
-    by_link = {"log": log_rate, "logit": logit - shift}
-    level = by_link.get(str(problem.kernel.loss.link), np.nan)
+    loss, by_link = problem.kernel.loss, {"log": log_rate, "logit": logit - shift}
+    level = mean - shift if loss.is_squared else by_link.get(str(loss.link), np.nan)
     if np.isfinite(level):
         return float(level)
     levels = np.array([0, log_rate, *(x - shift for x in (mean, logit, 1 / mean, 1, -1 / mean))])
@@ -54,7 +54,7 @@ def best_level(problem: Problem, y: np.ndarray, ones: np.ndarray) -> float:
     if not np.isfinite(totals).any():
         bad = np.argmax(~np.isfinite(problem.terms(offset + ones).value))
         raise LossError(
-            f"The loss {problem.kernel.loss.name!r} is not finite at any usual starting point, for "
+            f"The loss {loss.name!r} is not finite at any usual starting point, for "
             f"instance where y = {problem.y[bad]}. Check that y is in its range, or give start=."
         )
     return float(levels[np.argmin(np.where(np.isfinite(totals), totals, np.inf))])

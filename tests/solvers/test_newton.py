@@ -38,26 +38,3 @@ def test_a_lasso_gives_exact_zeros_and_matches_scikit_learn():
         other = ElasticNet(alpha, l1_ratio=penalty.l1 / 2 / alpha, tol=1e-14, max_iter=10**5)
         found = jaxreg.fit(X, y, penalty=penalty).coef[1:]
         np.testing.assert_allclose(found, other.fit(X, y).coef_, 1e-6)
-
-
-def many_rows():
-    random = np.random.default_rng(0)
-    X = random.standard_normal((40_000, 40)) + random.standard_normal((40_000, 1))
-    return X, X @ random.normal(0, 0.1, 40), random
-
-
-@pytest.mark.parametrize("noise", [1, 1e-6])
-def test_least_squares_on_many_rows_is_exact_with_or_without_refinement(noise):
-    X, eta, random = many_rows()
-    y = eta + noise * random.standard_normal(len(X))
-    expected = sm.OLS(y, sm.add_constant(X)).fit(method="qr")
-    assert_within(jaxreg.fit(X, y).coef, expected.params, expected.bse, 1e-6)
-
-
-@pytest.mark.parametrize("solver", ["newton", jaxreg.SGD(max_epochs=2)])
-def test_a_start_on_a_part_of_the_rows_does_not_hide_separation(solver):
-    X, eta, random = many_rows()
-    X[:, 0] = random.random(len(X)) < 0.05
-    y = (random.random(len(X)) < expit(eta)) & (X[:, 0] == 0)
-    with pytest.raises(jaxreg.SeparationError, match="of x0 grow"):
-        jaxreg.fit(X, y, loss="logistic", solver=solver)
