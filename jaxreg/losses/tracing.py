@@ -55,7 +55,8 @@ class Program:
     """A traced function of one row, equal to any other with the same fingerprint."""
 
     fingerprint: object
-    jaxprs: Mapping[np.dtype, Any] = field(compare=False)
+    # JAX takes the repr of what it maps over, and printing a jaxpr is slow.
+    jaxprs: Mapping[np.dtype, Any] = field(compare=False, repr=False)
 
     def __call__(self, *arguments: Array) -> list[Array]:
         dtype = arguments[0].dtype
