@@ -116,6 +116,8 @@ class Formula:
     def encode(self, data: Any) -> np.ndarray:
         frame = _clean(as_frame(data), self.variables)
         complete = frame.notna().all(axis=1).to_numpy()
+        if len(frame) and complete.all():
+            return self._encode_complete(frame)
         X = np.full((len(frame), len(self.names)), np.nan)
         if complete.any():
             X[complete] = self._encode_complete(frame[complete])
@@ -135,7 +137,7 @@ class Formula:
                     frame = frame.assign(
                         **{expression: pd.Categorical(values.astype(object), levels)}
                     )
-            elif bare:
+            elif bare and frame[expression].dtype != float:
                 frame = frame.assign(**{expression: as_numbers(frame[expression])})
         X, names = trial.materialize(frame)
         if names != self.names or trial.state.keys() != self.state.keys():
@@ -170,7 +172,7 @@ class Formula:
         spec = formulaic.ModelSpec(
             formula=formulaic.SimpleFormula(terms),
             na_action="ignore",  # type: ignore[arg-type]
-            output="numpy",
+            output="pandas",  # Its NumPy output is stacked by rows, which is five times slower.
             transform_state=self.state,
             encoder_state={k: (categorical, {"categories": v}) for k, v in self.levels.items()},
         )
@@ -181,7 +183,7 @@ class Formula:
         except (FormulaicError, ValueError, TypeError) as error:
             raise DataError(f"The formula cannot be applied to the data: {error}") from None
         names = tuple(matrix.model_spec.column_names[self.intercept :])
-        for j in np.flatnonzero(~np.isfinite(X.sum(axis=0))):
+        for j in np.flatnonzero(~np.isfinite(np.ones(len(X)) @ X)):
             column = pd.Series(X[:, j], frame.index, name=names[j])
             refuse_rows(~np.isfinite(X[:, j]), column, "must be finite")
         return X, names
@@ -216,9 +218,9 @@ def _clean(frame: pd.DataFrame, variables: tuple[str, ...]) -> pd.DataFrame:
         elif column.dtype.kind in "iu" and not column.hasnans:
             column = column.astype(np.int64)
         elif column.dtype.kind not in "bM" or column.hasnans:
-            column = pd.Series(as_numbers(column), frame.index)
+            column = pd.Series(as_numbers(column), frame.index, copy=False)
         columns[name] = column
-    return pd.DataFrame(columns, frame.index)
+    return pd.DataFrame(columns, frame.index, copy=False)
 
 
 def learn(side: Side, frame: pd.DataFrame, scope: Mapping[str, Any]) -> tuple[Encoder, np.ndarray]:

@@ -82,7 +82,7 @@ def condition(
         plain = plain._replace(moments=(moments := _moments(fill, X, shares, target)))
         sound = _well_conditioned(moments.hessian / 2, shift, tolerance)
     else:
-        squares = products.over_blocks(lambda r: np.einsum("ij,ij->j", b := fill(r), b), X)
+        squares = products.over_blocks(lambda rows: products.column_squares(fill(rows)), X)
         grams = _grams(X, shares, squares)
         sound = any(_well_conditioned(gram, shift, tolerance) for gram in grams)
     if sound or (ridge is not None and not ridge.any()):

@@ -129,7 +129,7 @@ class Problem:
         return products.row_norms(self.X, matrix)
 
     def column_squares(self) -> Array:
-        return np.einsum("ij,ij->j", self.X, self.X)
+        return products.over_blocks(lambda rows: products.column_squares(self.X[rows]), self.X)
 
     def scaled_rows(self, values: Array) -> Array:
         """The rows of X, each times its value."""

@@ -112,6 +112,10 @@ def _traced_gram(X: Array, values: Array) -> Array:
     return jax.lax.scan(add, start, (X.reshape(count, -1, p), values.reshape(count, -1)))[0]
 
 
+def column_squares(block: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", block, block)
+
+
 def row_norms(X: Array, matrix: Array) -> Array:
     """`x @ matrix @ x` for each row x of X."""
     if namespace(X, matrix) is not np:
