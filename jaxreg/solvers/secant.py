@@ -37,6 +37,7 @@ class _Progress(NamedTuple):
     state: State
     size: Array
     error: Array
+    trusted: Array
 
 
 def secant(
@@ -64,17 +65,18 @@ def secant(
         size = size_of(state)
         contraction = jnp.clip(size / progress.size, stopping.least_contraction, 0.8)
         error = jnp.where(size > 0, size * contraction / (1 - contraction), 0)
-        return _Progress(state, size, error)
+        return _Progress(state, size, error, trusted(state))
 
     def going(progress: _Progress) -> Array:
         far = ~(progress.error <= stopping.tolerance)
-        return far & trusted(progress.state) & (progress.state.iterations < MAX_ITERATIONS)
+        return far & progress.trusted & (progress.state.iterations < MAX_ITERATIONS)
 
     model = Model(0.0, gradient(problem, start.coef), curvature.inverse)
     planned = plan(model, start.coef, problem.relations, active_set, start.multipliers)
     first = State(start.coef, model, planned, 1.0, 0)
     size = size_of(first)
-    last, _, error = lax.while_loop(going, step, _Progress(first, size, 1e3 * size))
-    converged = (error <= stopping.tolerance) & trusted(last)
+    progress = _Progress(first, size, 1e3 * size, jnp.isfinite(planned.decrement))
+    last, _, error, sound = lax.while_loop(going, step, progress)
+    converged = (error <= stopping.tolerance) & sound
     coef = jnp.where(converged, last.coef + last.step.direction, last.coef)
     return Solution(coef, last.step.multipliers, converged, last.iterations, problem.settings)

@@ -42,14 +42,14 @@ class State(NamedTuple):
 
 def plan(model: Model, coef: Array, relations: Relations | None, qp: QP, start: Array) -> Step:
     """The step to the model's minimum under the relations, from the multipliers `start`."""
-    free = -model.inverse @ model.gradient
+    free = model.inverse @ -model.gradient
     if relations is None:
         return Step(free, start, -model.gradient @ free)
     A, b, low, high = relations
     across = model.inverse @ A.T
     multipliers, solved = qp(BoxQP(A @ across, A @ (coef + free) - b, low, high), start)
     residual = model.gradient + multipliers @ A
-    direction = -model.inverse @ residual
+    direction = model.inverse @ -residual
     xp = namespace(direction)
     return Step(direction, multipliers, xp.where(solved, -residual @ direction, xp.inf))
 
