@@ -58,7 +58,8 @@ def active_set(qp: BoxQP, start: Array, max_passes: int | None = None) -> Answer
     def step(state: _State) -> _State:
         x, free, bold = state.x, state.free, state.passes < BOLD_PASSES
         system = xp.where(free[..., None] & free[..., None, :], Q, eye)
-        target = x + solve_positive(system, xp.where(free, pull(x), 0)[..., None])[..., 0]
+        right = xp.where(free, pull(x), 0)[..., None]
+        target = x + solve_positive(system, right, ~state.solved)[..., 0]
         clipped = xp.clip(target, low, high)
         outside = clipped != target
         room = xp.where(outside, (clipped - x) / (target - x), 1)

@@ -57,13 +57,22 @@ def convex_inverse(matrix: Array, floor: float = FLAT) -> Array:
     return solve_positive(matrix / units + floor * eye, eye) / units
 
 
-def solve_positive(matrix: Array, right: Array) -> Array:
-    """Solve positive definite systems, shape (..., m, m), for right sides of shape (..., m, k)."""
+def solve_positive(matrix: Array, right: Array, wanted: Array = None) -> Array:
+    """Solve positive definite systems, shape (..., m, m), for right sides of shape (..., m, k).
+
+    Under `vmap`, a lane that is not `wanted` may be skipped, and its result then means nothing.
+    """
     if namespace(matrix, right) is np:
         return np.linalg.solve(matrix, right)
     if len(matrix) <= ELIMINATION_SIZE:
         return _eliminate(matrix, right)
-    return _lapack(_by_cholesky, matrix, right)
+    if wanted is None:
+        return _lapack(_by_cholesky, matrix, right)
+    return _lapack(_if_wanted, wanted, matrix, right)
+
+
+def _if_wanted(wanted: Array, matrix: Array, right: Array) -> Array:
+    return jax.lax.cond(wanted, _by_cholesky, lambda _, right: right, matrix, right)
 
 
 def _by_cholesky(matrix: Array, right: Array) -> Array:
