@@ -63,6 +63,11 @@ def repeat(times: int, step: Callable[[Tree], Tree], state: Tree) -> Tree:
     return while_loop(lambda s: s[0] < times, lambda s: (s[0] + 1, step(s[1])), (0, state))[1]
 
 
+def first_column(y: Array) -> Array:
+    """Of a response, which may have one column or several."""
+    return y if y.ndim == 1 else y[:, 0]
+
+
 def padded_size(n: int) -> int:
     """`n` rounded up to one of four sizes an octave, so that few shapes are ever compiled."""
     step = max(64, 1 << max(0, (n - 1).bit_length() - 3))

@@ -49,16 +49,21 @@ class JaxregWarning(UserWarning):
     """Advice that stops nothing."""
 
 
+INTERNAL_MODULES = ("jaxreg", "contextlib", "functools")
+
+
+def users_frame() -> tuple[FrameType | None, int]:
+    """Where jaxreg was called, and how many calls that is above this function."""
+    frame: FrameType | None = sys._getframe()
+    depth = 0
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in INTERNAL_MODULES:
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
 def warn(message: str) -> None:
     """Issue a `JaxregWarning` that points at the caller's line, not at jaxreg's."""
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame and frame.f_globals.get("__name__", "").split(".")[0] in INTERNAL_MODULES:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, JaxregWarning, stacklevel=level)
-
-
-INTERNAL_MODULES = ("jaxreg", "contextlib", "functools")
+    warnings.warn(message, JaxregWarning, stacklevel=users_frame()[1])
 
 
 def listing(names: Iterable[object], most: int = 10) -> str:

@@ -103,13 +103,18 @@ def from_arrays(X: Any, y: Any, intercept: bool, options: RowOptions, coding: Co
 
 
 def from_formula(
-    formula: str, data: Any, options: RowOptions, coding: Coding, scope: Mapping[str, Any]
+    formula: str,
+    data: Any,
+    intercept: bool,
+    options: RowOptions,
+    coding: Coding,
+    scope: Mapping[str, Any],
 ) -> Sample:
     """The sample of `fit(formula, data)`. The formula may call the functions in `scope`."""
     from jaxreg.data.formula import learn  # formulaic takes half a second to import
 
     frame = col.as_frame(data)
-    left, right = parse_formula(formula, frame, options)
+    left, right = parse_formula(formula, frame, intercept, options)
     variables = dict.fromkeys(left.names(frame, scope)[0] + right.names(frame, scope)[0])
     gaps = {name: col.column_of(frame, name).isna().to_numpy() for name in variables}
     rows, per_row = _select(frame, isinstance(data, pd.DataFrame), gaps, options, True)
@@ -129,11 +134,11 @@ def from_formula(
     return _sample(X, _rounding(frame, encoder), encoder, response, rows, per_row)
 
 
-def parse_formula(formula: str, frame: pd.DataFrame, options: RowOptions) -> Any:
+def parse_formula(formula: str, frame: pd.DataFrame, intercept: bool, options: RowOptions) -> Any:
     """Both sides of a formula, in which a dot leaves out the columns that `options` name."""
     from jaxreg.data.formula import parse
 
-    taken = _named(options)
+    taken, formula = _named(options), formula if intercept else f"{formula} - 1"
     return parse(formula, tuple(c for c in frame if c not in taken) if "." in formula else ())
 
 

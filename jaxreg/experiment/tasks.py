@@ -132,8 +132,7 @@ def _check_columns(entry: Entry, table: Table) -> tuple[Side, Side]:
     with blaming("formula"):
         check_formula(variant.formula)
         per_row = RowOptions(*(getattr(variant, key) for key in RowOptions._fields))
-        formula = variant.formula if variant.intercept else f"{variant.formula} - 1"
-        response, predictors = parse_formula(formula, frame, per_row)
+        response, predictors = parse_formula(variant.formula, frame, variant.intercept, per_row)
         for side in (response, predictors):
             side.check_safe()
             as_factors = {factor_column(text) for text, bare in side.factors.items() if not bare}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxreg.backend import float64
+from jaxreg.backend import first_column, float64
 from jaxreg.data import columns as col
 from jaxreg.errors import DataError, OptionError, check_count, warn
 from jaxreg.intervals.replicated import percentile
@@ -55,7 +55,7 @@ def score(fit: Fit, test: Any) -> pd.DataFrame:
         y = outcome._replace(encoder=None).read(given.set_axis(list(outcome.columns), axis=1))
     else:
         y = outcome.read(frame)
-    first = y if y.ndim == 1 else y[:, 0]
+    first = first_column(y)
     beyond = (first < loss.y_range[0]) | (first > loss.y_range[1])
     col.refuse_rows(beyond, pd.Series(first, frame.index, name=outcome.name), "is out of range")
     values = trace_loss(loss, y.shape[1:]).rows(eta, y, fit.settings).value

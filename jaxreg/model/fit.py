@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jaxreg.backend import float64
+from jaxreg.backend import first_column, float64
 from jaxreg.errors import OptionError, check_choice, warn
 from jaxreg.inference.binding import user_coefficients
 from jaxreg.inference.covariance import standard_errors
@@ -137,7 +137,7 @@ class Fit:
     def residuals(self) -> pd.Series:
         """The response less the predicted mean, for the rows used."""
         y = self.training("Residuals").estimate.problem.y
-        return ((y if y.ndim == 1 else y[:, 0]) - self.predict()).rename("residual")
+        return (first_column(y) - self.predict()).rename("residual")
 
     def training(self, what: str) -> Evidence:
         if not isinstance(self.evidence, Evidence):

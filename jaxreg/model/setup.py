@@ -1,9 +1,6 @@
 """Turns what a user states into a numerical problem."""
 
-import sys
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from types import FrameType
 from typing import Any
 
 import jax
@@ -13,7 +10,7 @@ from jaxreg.constraints import System, resolve
 from jaxreg.data import sample as samples
 from jaxreg.data.response import Coding
 from jaxreg.data.sample import RowOptions, Sample
-from jaxreg.errors import ConstraintError, DataError, OptionError, listing, warn
+from jaxreg.errors import ConstraintError, DataError, OptionError, listing, users_frame, warn
 from jaxreg.losses import Loss
 from jaxreg.losses.tracing import trace_loss
 from jaxreg.objective.conditioning import Design, condition
@@ -72,16 +69,10 @@ def read_sample(
         raise OptionError("Give a formula and a table, or X and y.")
     if not isinstance(X, str):
         return samples.from_arrays(X, y, bool(intercept), options, coding)
-    formula = X if intercept else f"{X} - 1"
-    return samples.from_formula(formula, y, options, coding, _callers_names())
-
-
-def _callers_names() -> Mapping[str, Any]:
-    """What a formula may use besides columns: the names where jaxreg was called."""
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("jaxreg", "contextlib"):
-        frame = frame.f_back
-    return {**frame.f_globals, **frame.f_locals} if frame else {}
+    # Besides columns, a formula may use the names where jaxreg was called.
+    frame = users_frame()[0]
+    scope = {**frame.f_globals, **frame.f_locals} if frame else {}
+    return samples.from_formula(X, y, intercept, options, coding, scope)
 
 
 def set_up(

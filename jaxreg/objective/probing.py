@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxreg.backend import first_column
 from jaxreg.errors import LossError
 from jaxreg.objective.problem import Problem
 
@@ -19,7 +20,7 @@ class Shape(NamedTuple):
 def probe(problem: Problem) -> Shape:
     """Evaluate the loss for a few rows, from very near `y` and 0 to very far from them."""
     y = problem.y[:: max(1, len(problem.y) // 4)][:4]
-    centres = y if y.ndim == 1 else y[:, 0]
+    centres = first_column(y)
     spread = np.std(problem.y[:: max(1, len(problem.y) // 256)]) or 1.0
     steps = np.geomspace(1e-6, 1e6, 56) * 1.0123
     steps = np.r_[-steps, steps]

@@ -150,9 +150,8 @@ def _by_sgd(
 
 def _one_step_on(problem: Problem, shape: Shape, trace: Trace) -> Outcome | None:
     """The optimum to a few percent of the way, with no further pass over many rows."""
-    if problem.thinned is None or problem.kernel.update is not None or shape.hinge is not None:
-        return None
-    if len(trace.history) > FEW_EPOCHS:
+    simple = problem.kernel.update is None and shape.hinge is None
+    if len(trace.history) > FEW_EPOCHS or not simple or problem.thinned is None:
         return None
     # So close to its minimum, a pilot that is separated has lost its curvature, and is refused.
     accuracy, start = _accuracy(problem, trace.coef, 1e-3), trace.coef

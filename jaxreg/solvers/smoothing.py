@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.backend import Array, namespace, while_loop
+from jaxreg.backend import Array, first_column, namespace, while_loop
 from jaxreg.objective import derivatives
 from jaxreg.objective.problem import Problem
 from jaxreg.solvers import linear
@@ -30,7 +30,7 @@ class _State(NamedTuple):
 
 def first_width(problem: Problem, eta: np.ndarray) -> float:
     """A width over which the slope changes by about its own size."""
-    y = problem.y if problem.y.ndim == 1 else problem.y[:, 0]
+    y = first_column(problem.y)
     width = float(problem.shares @ np.abs(y - eta)) or 1.0
     slope = problem.shares @ np.abs(problem.terms(eta + 1e-3 * width / (1 + width)).slope)
     for _ in range(60):

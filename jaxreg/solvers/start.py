@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxreg.backend import first_column
 from jaxreg.errors import LossError
 from jaxreg.objective import derivatives
 from jaxreg.objective.probing import Shape
@@ -17,7 +18,7 @@ def starting_point(problem: Problem, shape: Shape, constant: np.ndarray | None) 
 
     `constant` holds the coefficients that make `X @ coef` equal 1, if the model has an intercept.
     """
-    y = problem.y if problem.y.ndim == 1 else problem.y[:, 0]
+    y = first_column(problem.y)
     plain = replace(problem, relations=None, lasso=False, firth=None)
     ones = np.ones(len(y))
     if constant is None:
