@@ -20,6 +20,11 @@ READING_FLAGS: dict[str, dict[str, Any]] = {
     "header_row": {"type": int, "help": "the row with the column names, counted from 1"},
     "skip_footer": {"type": int, "help": "rows to leave out at the end"},
     "missing": {"action": "append", "help": "a spelling of a missing value; may be repeated"},
+    "text": {
+        "action": "append",
+        "metavar": "COLUMN",
+        "help": "holds labels, whatever they look like",
+    },
 }
 
 
@@ -56,6 +61,13 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--out", type=Path, metavar="FILE", help="default: print the CSV")
     predict.add_argument("--kind", choices=["mean", "linear", "rate", "class"], default="mean")
     predict.add_argument("--threshold", type=float, help="for --kind class")
+    predict.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="copy it to the output, as an ID",
+    )
     predict.add_argument("--loss", metavar="FILE:FUNCTION", help="your own loss, if it has a mean")
 
     init = commands.add_parser("init", help="write a starting config for a data file")
@@ -133,7 +145,13 @@ def _on_data(arguments: argparse.Namespace) -> int:
     else:
         options = {"kind": arguments.kind, "threshold": arguments.threshold}
         commands.predict(
-            arguments.model, arguments.data, arguments.out, arguments.loss, reading, **options
+            arguments.model,
+            arguments.data,
+            arguments.out,
+            arguments.loss,
+            reading,
+            arguments.keep,
+            **options,
         )
     return 0
 

@@ -8,6 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from jaxreg.constraints.text import term_index
+from jaxreg.data.columns import as_column, as_numbers
+from jaxreg.data.response import Coding, encode_response
 from jaxreg.errors import OptionError
 from jaxreg.model.bootstrap import Bootstrap
 from jaxreg.model.fit import Fit
@@ -37,6 +39,10 @@ def _table(result: Fit | Bootstrap | pd.DataFrame, level: float) -> pd.DataFrame
     return result if isinstance(result, pd.DataFrame) else result.table(level)
 
 
+def _rows(table: pd.DataFrame, terms: Sequence[str]) -> pd.DataFrame:
+    return table.iloc[[term_index(term, list(table.index), "terms") for term in terms]]
+
+
 def coefficients(
     result: Fit | Bootstrap | pd.DataFrame,
     ax: Axes | None = None,
@@ -46,7 +52,8 @@ def coefficients(
 ) -> Axes:
     """Estimates with their intervals, from a result or its `table()`. The intercept is left out."""
     table = _table(result, level)
-    table = table.loc[terms or [t for t in table.index if t != "Intercept" or len(table) == 1]]
+    usual = [term for term in table.index if term != "Intercept" or len(table) == 1]
+    table = _rows(table, usual if terms is None else terms)
     ax, places = _axes(ax, "Coefficients", "estimate and interval"), -np.arange(len(table))
     ax.axvline(0, **GUIDE)
     ax.hlines(places, table["lower"], table["upper"])
@@ -69,7 +76,7 @@ def lag_curve(
         if fit.evidence.tested is None:
             raise OptionError("The fit has no chain of constraints to show, so name the terms.")
         terms = list(fit.terms[fit.evidence.tested.terms[0]])
-    table = _table(result if table is None else table, level).loc[list(terms)]
+    table = _rows(_table(result if table is None else table, level), terms)
     ax, places = _axes(ax, "Constrained against free", ylabel="coefficient"), np.arange(len(terms))
     ax.axhline(0, **GUIDE)
     ax.fill_between(places, table["lower"], table["upper"], alpha=0.2, linewidth=0)
@@ -131,7 +138,7 @@ def residuals(fit: Fit, ax: Axes | None = None) -> Axes:
 
 
 def roc(events: Any, score: Any, ax: Axes | None = None, *, weights: Any = None) -> Axes:
-    """The ROC curve of a score, for `events` of 0 and 1."""
+    """The ROC curve of a score, for `events` with two labels, of which the greater counts."""
     y, score, weights = _complete(events, score, weights)
     hits, alarms = Ranking(y, score).curve(weights)
     title = f"ROC (AUC {np.trapezoid(hits, alarms):.3f})"
@@ -161,5 +168,15 @@ def calibration(
 
 
 def _complete(events: Any, score: Any, weights: Any) -> np.ndarray:
-    rows = np.array([events, score, np.ones(len(score)) if weights is None else weights], float)
-    return rows[:, np.isfinite(rows).all(axis=0) & (rows[2] > 0)]
+    """Events as 0 and 1, scores and weights, for the rows that have all three."""
+    labelled = isinstance(score, pd.Series)
+    frame = pd.DataFrame(index=score.index if labelled else range(len(score)))
+    given = {
+        "events": events,
+        "score": score,
+        "weights": np.ones(len(frame)) if weights is None else weights,
+    }
+    table = pd.DataFrame({k: as_column(v, k, frame, labelled) for k, v in given.items()}).dropna()
+    y = encode_response(table[["events"]], Coding("logistic", (0, 1), True)).y
+    rows = np.array([y, as_numbers(table["score"]), as_numbers(table["weights"])])
+    return rows[:, rows[2] > 0]

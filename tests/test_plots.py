@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
@@ -28,3 +29,12 @@ def test_plots_draw_their_numbers_on_the_given_axes():
     observed = plots.calibration(frame.event, fit.predict(), axes[3]).lines[-1].get_ydata()
     assert len(observed) == 10
     assert abs(observed.mean() - frame.event.mean()) < 0.01
+
+
+def test_roc_takes_any_two_labels_and_refuses_rows_out_of_step():
+    frame, ax = table(), Figure().subplots()
+    title = f"ROC (AUC {roc_auc_score(frame.event, frame.b):.3f})"
+    for labels in (frame.event + 1, frame.event.map({0: "no", 1: "yes"})):
+        assert plots.roc(labels, frame.b, ax).get_title() == title
+    with pytest.raises(jaxreg.DataError, match="index of events differs"):
+        plots.roc(frame.event, frame.b.sort_values(), ax)

@@ -17,7 +17,7 @@ def is_frame(value: object) -> bool:
     return (
         isinstance(value, pd.DataFrame | Mapping)
         or hasattr(value, "column_names")
-        or (is_polars(value) and hasattr(value, "columns"))
+        or (is_polars(value) and hasattr(value, "height"))
     )
 
 
@@ -142,6 +142,11 @@ def holds_levels(column: pd.Series) -> bool:
         return False
     numeric = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
     return pd.api.types.infer_dtype(column, skipna=True) not in numeric
+
+
+def holds_text(column: pd.Series) -> bool:
+    values = column.cat.categories if column.dtype == "category" else column
+    return pd.api.types.infer_dtype(values) == "string"
 
 
 def as_codes(column: pd.Series) -> np.ndarray:

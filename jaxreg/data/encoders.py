@@ -38,6 +38,10 @@ class Encoder(Protocol):
     @property
     def factors(self) -> tuple[Factor, ...]: ...
 
+    @property
+    def text(self) -> tuple[str, ...]:
+        """The variables that held text in the fit."""
+
     def encode(self, data: Any) -> np.ndarray:
         """The design without its intercept, with NaN in the rows that have a gap."""
 
@@ -58,6 +62,10 @@ class Columns:
     @property
     def variables(self) -> tuple[str, ...]:
         return self.names
+
+    @property
+    def text(self) -> tuple[str, ...]:
+        return ()
 
     def encode(self, data: Any) -> np.ndarray:
         if is_frame(data):

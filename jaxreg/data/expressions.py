@@ -35,9 +35,12 @@ def parse(expression: str) -> ast.Expression:
     """The syntax tree of an expression, with each `name in backticks` turned into Q("name")."""
     plain = STRING_OR_QUOTED.sub(lambda found: found[1] or f"Q({found[2]!r})", expression)
     try:
-        return ast.parse(plain.strip(), mode="eval")
+        tree = ast.parse(plain.strip(), mode="eval")
     except (SyntaxError, ValueError, RecursionError):
         raise DataError(f"The formula term {expression!r} is not a valid expression.") from None
+    if any(isinstance(node, ast.BitXor) for node in ast.walk(tree)):
+        raise DataError(f"In the formula term {expression!r}, write ** for a power, not ^.")
+    return tree
 
 
 def names_in(expression: str) -> Iterator[tuple[str, bool]]:
@@ -62,9 +65,13 @@ def factor_column(expression: str) -> str | None:
     return None
 
 
+def is_safe(expression: str) -> bool:
+    """Whether an expression can do no more than arithmetic and the listed transforms."""
+    return "\\" not in expression and all(map(_is_safe, ast.walk(parse(expression))))
+
+
 def check_safe(expression: str) -> None:
-    """Refuse an expression that could do more than arithmetic and the listed transforms."""
-    if "\\" in expression or not all(_is_safe(node) for node in ast.walk(parse(expression))):
+    if not is_safe(expression):
         raise DataError(
             f"The formula term {expression!r} is not allowed in a config or a saved model. Use "
             f"columns, arithmetic, comparisons and these transforms: {listing(TRANSFORMS, 99)}; "

@@ -1,100 +1,37 @@
 """Formulas, on formulaic, without its silent habits: no row is dropped and no level is guessed."""
 
 import ast
-import builtins
 import copy
-import functools
-import itertools
 import math
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.errors import FormulaicError
+from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser.types import Factor as FormulaFactor
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from jaxreg.data import expressions
-from jaxreg.data.columns import as_frame, as_numbers, column_of, holds_levels, refuse_rows
+from jaxreg.data.columns import (
+    as_frame,
+    as_numbers,
+    column_of,
+    holds_levels,
+    holds_text,
+    refuse_rows,
+)
 from jaxreg.data.encoders import Columns, Encoder, Factor, numeric_matrix
+from jaxreg.data.sides import FUNCTIONS, MAX_COLUMNS, Side
 from jaxreg.errors import DataError
 
-MAX_COLUMNS = 5_000
 MAX_CELLS = 2_000_000_000
-MAX_LENGTH = 100_000
-FUNCTIONS = {name: getattr(np, name) for name in expressions.NUMPY_FUNCTIONS}
-
-
-class Side(NamedTuple):
-    """One side of a formula: its terms, each a product of (expression, is a bare column)."""
-
-    terms: tuple[tuple[tuple[str, bool], ...], ...]
-    intercept: bool
-
-    @property
-    def factors(self) -> dict[str, bool]:
-        return dict(factor for term in self.terms for factor in term)
-
-    @property
-    def is_bare(self) -> bool:
-        """Whether each term is one column as it stands."""
-        return all(len(term) == 1 and term[0][1] for term in self.terms)
-
-    def names(self, frame: pd.DataFrame, scope: Mapping[str, Any]) -> tuple[list[str], dict]:
-        """The columns that this side reads, and the values that it takes from `scope`."""
-        columns: dict[str, None] = {}
-        borrowed = {}
-        for expression, bare in self.factors.items():
-            for name, called in [(expression, False)] if bare else expressions.names_in(expression):
-                if bare or (name in frame.columns and not called):
-                    columns[name] = None
-                elif name in TRANSFORMS or name in FUNCTIONS:
-                    continue
-                elif name in scope:
-                    borrowed[name] = scope[name]
-                elif not (called and hasattr(builtins, name)):
-                    columns[name] = None
-        for name in columns:
-            if name not in frame.columns:
-                column_of(frame, name, "The formula")
-        return list(columns), borrowed
-
-    def check_safe(self) -> None:
-        for expression, bare in itertools.chain(*self.terms):
-            if not bare:
-                expressions.check_safe(expression)
-
-
-@functools.lru_cache(maxsize=64)
-def parse(formula: str, available: tuple[str, ...] = ()) -> tuple[Side, Side]:
-    """The response and the predictors of a formula. A dot stands for the `available` columns."""
-    if len(formula) > MAX_LENGTH:
-        raise DataError(f"The formula is longer than the limit of {MAX_LENGTH:,} characters.")
-    try:
-        expressions.check_expansion(formula, len(available), MAX_COLUMNS)
-        context = {"__formulaic_variables_available__": available}
-        parsed: Any = formulaic.Formula.from_spec(formula, context=context)
-    except (FormulaicError, SyntaxError, OverflowError, RecursionError) as error:
-        reason = str(error).partition("\n")[0]
-        raise DataError(f"The formula {formula!r} cannot be read: {reason}") from None
-    sides = [getattr(parsed, name, None) for name in ("lhs", "rhs")]
-    if not all(isinstance(side, formulaic.SimpleFormula) for side in sides) or not sides[0]:
-        raise DataError(f"The formula {formula!r} must have the form 'response ~ predictors'.")
-    return _side(sides[0]), _side(sides[1])
-
-
-def _side(formula: Any) -> Side:
-    terms = tuple(
-        tuple((f.expr, f.eval_method.value == "lookup") for f in term.factors)
-        for term in formula
-        if str(term) != "1"
-    )
-    return Side(terms, intercept=len(terms) < len(formula))
+PROBE_ROWS = 12
 
 
 @dataclass(frozen=True)
@@ -107,14 +44,23 @@ class Formula:
     state: dict[str, Any]
     names: tuple[str, ...] = ()
     factors: tuple[Factor, ...] = ()
+    text: tuple[str, ...] = ()
     borrowed: dict[str, Any] = field(default_factory=dict)
+    relative: tuple[str, ...] = ()
+    """Expressions whose value in a row depends on the other rows, so new rows cannot have them."""
 
     @property
     def intercept(self) -> bool:
         return self.side.intercept
 
     def encode(self, data: Any) -> np.ndarray:
-        frame = _clean(as_frame(data), self.variables)
+        if self.relative:
+            raise DataError(
+                f"The formula term {self.relative[0]!r} depends on the other rows, so it would "
+                "mean something else on new data. Use center() or scale(), which remember the fit, "
+                "or compute it as a column first."
+            )
+        frame = self.clean(as_frame(data))
         complete = frame.notna().all(axis=1).to_numpy()
         if len(frame) and complete.all():
             return self._encode_complete(frame)
@@ -122,6 +68,25 @@ class Formula:
         if complete.any():
             X[complete] = self._encode_complete(frame[complete])
         return X
+
+    def clean(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The used columns, in the few types that formulaic reads correctly."""
+        columns, coded = {}, self.side.coded
+        for name in self.variables:
+            column = column_of(frame, name)
+            if name in self.text and not holds_levels(column):
+                column = _as_text(column)
+            elif isinstance(column.dtype, pd.CategoricalDtype):
+                column = column.cat.remove_unused_categories()
+            elif holds_levels(column):
+                column = column.astype(object)
+            elif name in coded and column.dtype.kind in "iu" and (column.abs() > 2**53).any():
+                column = column.astype(object)  # As floats, long codes would run together.
+            elif column.dtype.kind not in "bM" or column.hasnans:
+                # Integers too, since their products and powers would overflow.
+                column = pd.Series(as_numbers(column), frame.index, copy=False)
+            columns[name] = column
+        return pd.DataFrame(columns, frame.index, copy=False)
 
     def _encode_complete(self, frame: pd.DataFrame) -> np.ndarray:
         trial = replace(self, state=copy.deepcopy(self.state))
@@ -178,8 +143,13 @@ class Formula:
         )
         try:
             context = {**FUNCTIONS, **self.borrowed}
-            matrix: Any = spec.get_model_matrix(frame.reset_index(drop=True), context=context)
+            with warnings.catch_warnings():
+                # It would count a value that is not among a factor's `levels` as the baseline.
+                warnings.simplefilter("error", DataMismatchWarning)
+                matrix: Any = spec.get_model_matrix(frame.reset_index(drop=True), context=context)
             X = np.asarray(matrix, np.float64)[:, self.intercept :]
+        except DataMismatchWarning as mismatch:
+            raise DataError(f"{str(mismatch).partition('. They')[0]}. Add them.") from None
         except (FormulaicError, ValueError, TypeError) as error:
             raise DataError(f"The formula cannot be applied to the data: {error}") from None
         names = tuple(matrix.model_spec.column_names[self.intercept :])
@@ -194,10 +164,14 @@ def _as_levels(column: pd.Series, levels: list[Any]) -> pd.Series:
     if column.isin(levels).all():
         return column
     by_text = {str(level): level for level in levels}
+    return _as_text(column, lambda text, value: by_text.get(text, value))
+
+
+def _as_text(column: pd.Series, finish: Callable[[str, Any], Any] = lambda text, _: text) -> Any:
     codes, values = pd.factorize(column)
     texts = [str(int(x) if isinstance(x, float) and x.is_integer() else x) for x in values]
-    matched = np.fromiter(map(by_text.get, texts, values), object, len(texts))
-    return pd.Series(matched[codes], column.index, object, column.name)
+    found = np.fromiter([*map(finish, texts, values), None], object, len(texts) + 1)
+    return pd.Series(found[codes], column.index, object, column.name)
 
 
 def _factor(expression: str, bare: bool) -> FormulaFactor:
@@ -206,35 +180,27 @@ def _factor(expression: str, bare: bool) -> FormulaFactor:
     return FormulaFactor(expression, eval_method=method)
 
 
-def _clean(frame: pd.DataFrame, variables: tuple[str, ...]) -> pd.DataFrame:
-    """The used columns, in the few types that formulaic reads correctly."""
-    columns = {}
-    for name in variables:
-        column = column_of(frame, name)
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            column = column.cat.remove_unused_categories()
-        elif holds_levels(column):
-            column = column.astype(object)
-        elif column.dtype.kind in "iu" and not column.hasnans:
-            column = column.astype(np.int64)
-        elif column.dtype.kind not in "bM" or column.hasnans:
-            column = pd.Series(as_numbers(column), frame.index, copy=False)
-        columns[name] = column
-    return pd.DataFrame(columns, frame.index, copy=False)
-
-
 def learn(side: Side, frame: pd.DataFrame, scope: Mapping[str, Any]) -> tuple[Encoder, np.ndarray]:
     """The encoder of one side of a formula, and its design on `frame`, which has no gaps."""
     variables, borrowed = side.names(frame, scope)
     if side.is_bare and not any(holds_levels(frame[name]) for name in variables):
         return Columns(tuple(variables), side.intercept), numeric_matrix(frame, tuple(variables))
-    frame = _clean(frame, tuple(variables))
-    encoder = Formula(side, tuple(variables), {}, {}, borrowed=borrowed)
-    widths, ordered = {}, {}
+    text = tuple(name for name in variables if holds_text(frame[name]))
+    whole = {name for name in variables if frame[name].dtype.kind in "iu"}
+    encoder = Formula(side, tuple(variables), {}, {}, text=text, borrowed=borrowed)
+    frame, widths, ordered, relative = encoder.clean(frame), {}, {}, []
     for expression in side.factors:
         values = encoder.evaluate(expression, frame)
+        bare = side.factors[expression]
+        if not (
+            bare or expressions.is_safe(expression) or _by_row(encoder, expression, frame, values)
+        ):
+            relative.append(expression)
         if isinstance(values, pd.Series):
-            encoder.levels[expression] = _levels(values, side.factors[expression])
+            levels = _levels(values, bare)
+            if not bare and whole & dict(expressions.names_in(expression)).keys():
+                levels = _as_integers(levels)
+            encoder.levels[expression] = levels
             ordered[expression] = values.dtype.kind in "biuf" or (
                 values.dtype == "category"
                 and (values.cat.ordered or values.cat.categories.dtype.kind in "iuf")
@@ -245,7 +211,31 @@ def learn(side: Side, frame: pd.DataFrame, scope: Mapping[str, Any]) -> tuple[En
     _check_size(side, widths, len(frame))
     X, names = encoder.materialize(frame)
     factors = [_describe(encoder, name, is_ordered, names) for name, is_ordered in ordered.items()]
-    return replace(encoder, names=names, factors=tuple(filter(None, factors))), X
+    learnt = {"names": names, "factors": tuple(filter(None, factors)), "relative": tuple(relative)}
+    return replace(encoder, **learnt), X  # type: ignore[arg-type]
+
+
+def _as_integers(levels: list[Any]) -> list[Any]:
+    whole = all(isinstance(level, float) and level.is_integer() for level in levels)
+    return [int(level) for level in levels] if whole else levels
+
+
+def _by_row(encoder: Formula, expression: str, frame: pd.DataFrame, values: Any) -> bool:
+    """Whether some rows, each taken alone, get the `values` that they have among the others."""
+
+    def row(values: Any, i: int) -> np.ndarray:
+        parts = values.values() if isinstance(values, dict) else [values]
+        return np.hstack([np.asarray(part)[i] for part in parts])
+
+    for i in np.linspace(0, len(frame) - 1, PROBE_ROWS).astype(int):
+        try:
+            alone, among = row(encoder.evaluate(expression, frame.iloc[[i]]), 0), row(values, i)
+        except (DataError, IndexError):
+            return False
+        numeric = alone.dtype.kind == among.dtype.kind == "f" and alone.shape == among.shape
+        if not (np.allclose(alone, among, 1e-9, 0) if numeric else np.array_equal(alone, among)):
+            return False
+    return True
 
 
 def _width(values: Any) -> int:

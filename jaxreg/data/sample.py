@@ -136,7 +136,7 @@ def from_formula(
 
 def parse_formula(formula: str, frame: pd.DataFrame, intercept: bool, options: RowOptions) -> Any:
     """Both sides of a formula, in which a dot leaves out the columns that `options` name."""
-    from jaxreg.data.formula import parse
+    from jaxreg.data.sides import parse
 
     taken, formula = _named(options), formula if intercept else f"{formula} - 1"
     return parse(formula, tuple(c for c in frame if c not in taken) if "." in formula else ())

@@ -9,6 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxreg.experiment.schema import Reading
+
 MISSING = (
     *("", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n", "?", ".", "-", "--", "–", "—"),
     *("#n/a", "#na", "#div/0!", "#value!", "#null!", "#num!"),
@@ -64,27 +66,38 @@ class _Readings(NamedTuple):
 
 
 def typed_columns(
-    cells: pd.DataFrame, decimal: str | None, missing: list[str] | None, semicolons: bool
+    cells: pd.DataFrame, options: Reading, points_group: bool
 ) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The typed table, and what is wrong with each column that seems to be mistyped."""
+    """The typed table, and what is wrong with each column that seems to be mistyped.
+
+    `points_group` says that in this kind of file a point may be a thousands mark.
+    """
+    decimal, missing = options.decimal, options.missing
     spellings = MISSING if missing is None else ("", *(word.lower() for word in missing))
     among_numbers = spellings + (MISSING_NUMBERS if missing is None else ())
     texts = [pa.chunked_array(pa.array(column)).combine_chunks() for _, column in cells.items()]
     plain: dict[int, pa.Array] = {}
     readings: dict[int, _Readings] = {}
+    columns: dict[int, pd.Series] = {}
     evident: set[str] = set()
     for j, text in enumerate(texts):
-        numbers = _plain_numbers(text, among_numbers, missing is None)
-        has_points = numbers is not None and pa.types.is_floating(numbers.type)
-        # Where a comma may be the decimal mark, a point may be a thousands mark.
-        if numbers is None or (has_points and (decimal == "," or semicolons)):
+        if cells.columns[j] in (options.text or ()):
+            columns[j] = _as_text(_blank(text, spellings), cells.index)
+            continue
+        mark, written = ".", text
+        if decimal != "." and _is_decimal(",", text) and not _any_match(text, r"\."):
+            mark, written = ",", pc.replace_substring(text, ",", ".")
+        numbers = _plain_numbers(written, among_numbers, missing is None)
+        has_mark = numbers is not None and pa.types.is_floating(numbers.type)
+        unsure = mark == "." and (decimal == "," or (points_group and not _is_decimal(".", text)))
+        if numbers is None or (has_mark and unsure):
             readings[j] = _Readings.of(_blank(text, among_numbers))
             evident |= readings[j].evident_marks
         else:
             plain[j] = numbers
-            evident |= {"."} if has_points else set()
+            evident |= {mark} if has_mark else set()
 
-    columns = {j: _as_series(numbers, cells.index) for j, numbers in plain.items()}
+    columns |= {j: _as_series(numbers, cells.index) for j, numbers in plain.items()}
     doubts = {}
     for j, reading in readings.items():
         marks = {decimal} if decimal else reading.best_marks & evident or reading.best_marks
@@ -99,6 +112,15 @@ def typed_columns(
             doubts[cells.columns[j]] = f"column {cells.columns[j]!r}, {doubt}"
     frame = pd.DataFrame(dict(sorted(columns.items())), cells.index, copy=False)
     return frame.set_axis(cells.columns, axis=1), doubts
+
+
+def _any_match(text: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
+
+def _is_decimal(mark: str, text: pa.Array) -> bool:
+    """Whether an early cell has the mark where it cannot be grouping thousands."""
+    return _any_match(text[:100], rf"^-?(0[{mark}]\d+|\d+[{mark}](\d\d?|\d{{4,}}))$")
 
 
 def _blank(text: pa.Array, spellings: tuple[str, ...]) -> pa.Array:
@@ -165,4 +187,8 @@ def _labels(text: pa.Array, index: pd.Index) -> pd.Series:
     if set(lower.unique().drop_null()[:3].to_pylist()) <= {"true", "false"}:
         truth = pd.Series(pc.equal(lower, "true").to_numpy(False), index, "boolean")
         return truth if truth.hasnans else truth.astype(bool)
+    return _as_text(text, index)
+
+
+def _as_text(text: pa.Array, index: pd.Index) -> pd.Series:
     return pd.Series(pc.utf8_normalize(text, "NFC").to_numpy(False), index, object)

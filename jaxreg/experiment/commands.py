@@ -14,8 +14,8 @@ from jaxreg.data.columns import holds_levels
 from jaxreg.errors import ConfigError
 from jaxreg.experiment.options import load_loss
 from jaxreg.experiment.output import as_csv
-from jaxreg.experiment.reading import read_table
-from jaxreg.experiment.runner import run_tasks
+from jaxreg.experiment.reading import PARQUET, WORKBOOKS, read_table
+from jaxreg.experiment.runner import check_owner, run_tasks
 from jaxreg.experiment.schema import Reading
 from jaxreg.experiment.tasks import prepare
 from jaxreg.files import write_whole
@@ -48,20 +48,37 @@ MAX_STARTER_LEVELS = 30
 def run(configs: Sequence[tuple[str, Any]], out: Path) -> bool:
     """Run (name, entries) pairs, once all of them have passed their checks."""
     prepared = [(name, prepare(entries)) for name, entries in configs]
+    for name, tasks in prepared:
+        check_owner(tasks, out / name)
     succeeded = [run_tasks(tasks, out / name) for name, tasks in prepared]
     return all(succeeded)
 
 
 def predict(
-    model: Path, data: Path, out: Path | None, loss: str | None, reading: Reading, **options: Any
+    model: Path,
+    data: Path,
+    out: Path | None,
+    loss: str | None,
+    reading: Reading,
+    keep: list[str],
+    **options: Any,
 ) -> None:
+    if out is not None and out.suffix.lower() in PARQUET + WORKBOOKS:
+        raise ConfigError(f"Predictions are written as CSV, so --out cannot end in {out.suffix}.")
     fit = load(model, loss=None if loss is None else load_loss(loss, Path()))
-    table, predictor = read_table(data, reading), fit.predictor
+    predictor = fit.predictor
+    try:
+        reading = Reading(**predictor.reading | reading.given())
+    except ValueError:
+        raise ConfigError(f"{model} is damaged: its reading keys are not valid.") from None
+    # What a cell means must not depend on which other rows the file happens to have.
+    table = read_table(data, reading.with_text(predictor.encoder.text))
     factors = {factor.column for factor in predictor.encoder.factors}
     used = [*predictor.encoder.variables, predictor.columns.offset, predictor.columns.exposure]
     table.check([name for name in used if name not in factors])
-    predictions = fit.predict(table.frame, **options).rename("prediction").rename_axis("row")
-    _deliver(as_csv(predictions.to_frame()), out)
+    predictions = fit.predict(table.frame, **options).rename("prediction")
+    kept = [table.as_written(name) for name in keep]
+    _deliver(as_csv(pd.concat([*kept, predictions], axis=1).rename_axis("row")), out)
 
 
 def init(data: Path, out: Path | None, reading: Reading) -> None:

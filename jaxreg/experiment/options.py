@@ -14,7 +14,7 @@ from jaxreg.errors import ConfigError, JaxregError, check_choice, suggestion
 from jaxreg.experiment import schema
 from jaxreg.experiment.config import Entry
 from jaxreg.intervals.methods import METHODS
-from jaxreg.losses import BUILT_IN, Loss, as_loss
+from jaxreg.losses import BUILT_IN, Loss, as_loss, built_in
 from jaxreg.resampling.devices import find_devices
 from jaxreg.resampling.plans import SCHEMES
 from jaxreg.solvers.sgd_options import SGD, optax_function
@@ -71,8 +71,9 @@ def _loss(value: Any, folder: Path) -> Loss:
         )
         return as_loss(functools.partial(loss, **settings))
     name, settings = _named(value, "{quantile: 0.9} or {function: mine.py:focal}")
-    check_choice("loss", name, [*BUILT_IN, "function"] if settings is not None else BUILT_IN)
-    return BUILT_IN[name](**_check_settings(BUILT_IN[name], settings))
+    if settings is not None:
+        check_choice("loss", name, [*BUILT_IN, "function"])
+    return (build := built_in(name))(**_check_settings(build, settings))
 
 
 def load_loss(reference: str, folder: Path) -> Loss:

@@ -45,6 +45,12 @@ class Folder:
         known = ledger["files"].get(name, ())
         return file.is_file() and not file.is_symlink() and _hash(file.read_bytes()) in known
 
+    @property
+    def inputs(self) -> str | None:
+        """What the last finished write said that it came from."""
+        found = self._ledger()["inputs"]
+        return found if isinstance(found, str) else None
+
     def is_current(self, inputs: str) -> bool:
         """Whether a finished run on these inputs is here, untouched."""
         ledger = self._ledger()

@@ -1,4 +1,4 @@
-"""Finds the table in a CSV, TSV, xlsx or Parquet file. Rows are numbered as a spreadsheet shows."""
+"""Reads a CSV, TSV, xlsx or Parquet file. Rows are numbered as a spreadsheet shows."""
 
 import collections
 import contextlib
@@ -6,7 +6,7 @@ import csv
 import io
 import itertools
 import re
-import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,13 +15,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from jaxreg.data.columns import column_of
 from jaxreg.errors import DataError, listing, suggestion
 from jaxreg.experiment.cells import typed_columns
+from jaxreg.experiment.layout import body, clean_name, header_index, refuse_total
 from jaxreg.experiment.schema import Reading
 
 SEPARATORS = ("\t", ";", "|", ",")
+PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods")
 PROBE_ROWS = 200
-TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|합계|총계", re.IGNORECASE)
 
 
 class Table(NamedTuple):
@@ -29,6 +31,8 @@ class Table(NamedTuple):
     frame: pd.DataFrame
     doubts: dict[str, str]
     """For each column that is neither plainly numbers nor plainly labels, what is wrong."""
+    cells: Any = ()
+    """As the file has them."""
 
     def check(self, columns: list[str]) -> None:
         """Refuse to use a doubtful column as it stands."""
@@ -36,37 +40,69 @@ class Table(NamedTuple):
             if name in self.doubts:
                 raise DataError(f"{self.file}: {self.doubts[name]}")
 
+    def as_written(self, name: str) -> pd.Series:
+        """A column in which a code such as 007 keeps its zeros."""
+        column = column_of(self.frame, name, self.file)
+        return self.cells[name].astype(object) if name in self.cells else column
+
+    def check_codes(self, columns: Iterable[str]) -> None:
+        """Refuse to make a factor of numbers if that merges codes, such as 1.1 and 1.10."""
+        for name in columns:
+            if name not in self.cells or self.frame[name].dtype.kind not in "iuf":
+                continue
+            values = self.frame[name].dropna()
+            texts = self.cells[name].loc[values.index].str.replace(r"[.,]0+$", "", regex=True)
+            texts = texts.drop_duplicates()
+            if (merged := values[texts.index].duplicated(keep=False)).any():
+                first, second = values[texts.index][merged].sort_values(kind="stable").index[:2]
+                raise DataError(
+                    f"{self.file}: column {name!r}, row {second}: {texts[second]!r} is the same "
+                    f"number as {texts[first]!r}. Write them alike or, if they are different "
+                    "codes, list the column under the key text."
+                )
+
 
 def read_table(path: Path, options: Reading) -> Table:
     try:
-        if path.suffix.lower() in (".parquet", ".pq"):
-            return _from_parquet(path, options)
-        if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
-            grid, semicolons = _from_workbook(path, options), False
+        if path.suffix.lower() in PARQUET:
+            table = _from_parquet(path, options)
         else:
-            grid, semicolons = _from_text(path, options)
-        frame, doubts = typed_columns(
-            _body(grid, options), options.decimal, options.missing, semicolons
-        )
+            is_workbook = path.suffix.lower() in WORKBOOKS
+            grid, separator = (
+                (_from_workbook(path, options), ",") if is_workbook else _from_text(path, options)
+            )
+            cells = body(grid, options)
+            table = Table(str(path), *typed_columns(cells, options, separator != ","), cells)
+            if options.skip_footer is None:
+                refuse_total(table.frame, cells)
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror or error}.") from None
     except (DataError, pa.ArrowException, csv.Error) as error:
         raise DataError(f"{path}: {error}") from None
-    return Table(str(path), frame, doubts)
+    return table._replace(frame=_without_codes(table.frame, options.missing or []))
 
 
-def _clean_name(name: Any) -> str:
-    return " ".join(unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").split())
+def _without_codes(frame: pd.DataFrame, missing: list[str]) -> pd.DataFrame:
+    """A gap for each number that stands for one, such as -999, however it was written."""
+    codes = pd.to_numeric(
+        pd.Series(missing, dtype=str).str.replace(",", "."), errors="coerce"
+    ).dropna()
+    for j, (_, column) in enumerate(frame.items() if len(codes) else ()):
+        if column.dtype.kind in "iuf" and (gaps := column.isin(codes)).any():
+            frame.isetitem(
+                j, (column if column.dtype.kind == "f" else column.astype("Int64")).mask(gaps)
+            )
+    return frame
 
 
 def _from_parquet(path: Path, options: Reading) -> Table:
     frame = pd.read_parquet(path)
-    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=_clean_name)
+    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=clean_name)
     frame.index = frame.index + 1
     text = frame.loc[:, [pd.api.types.infer_dtype(c) == "string" for _, c in frame.items()]]
     stripped = text.astype("string[pyarrow]").fillna("").apply(lambda column: column.str.strip())
-    typed, doubts = typed_columns(stripped, options.decimal, options.missing, False)
-    return Table(str(path), frame.assign(**dict(typed.items())), doubts)
+    typed, doubts = typed_columns(stripped, options, False)
+    return Table(str(path), frame.assign(**dict(typed.items())), doubts, stripped)
 
 
 def _from_workbook(path: Path, options: Reading) -> pd.DataFrame:
@@ -96,12 +132,12 @@ def _from_workbook(path: Path, options: Reading) -> pd.DataFrame:
         [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row]
         for row in rows
     ]
-    first = _header_index(cells[:PROBE_ROWS], options)
+    first = header_index(cells[:PROBE_ROWS], options)
     return pd.DataFrame(cells[first:], range(first + 1, len(cells) + 1), dtype="string[pyarrow]")
 
 
-def _from_text(path: Path, options: Reading) -> tuple[pd.DataFrame, bool]:
-    """The cells of a text file from its header down, and whether semicolons separate them."""
+def _from_text(path: Path, options: Reading) -> tuple[pd.DataFrame, str]:
+    """The cells of a text file from its header down, and their separator."""
     try:
         text = path.read_text(encoding=options.encoding)
     except (UnicodeError, LookupError):
@@ -114,7 +150,7 @@ def _from_text(path: Path, options: Reading) -> tuple[pd.DataFrame, bool]:
     head = text[:2_000_000]
     separator = options.separator or max(SEPARATORS, key=lambda s: _evenness(_probe(head, s)))
     rows = _probe(head, separator)
-    first = _header_index(rows, options)
+    first = header_index(rows, options)
     above = csv.reader(lines := io.StringIO(head), delimiter=separator)
     collections.deque(itertools.islice(above, first), maxlen=0)
     width = collections.Counter(len(row) for row in rows[first:] if any(row)).most_common(1)[0][0]
@@ -127,11 +163,11 @@ def _from_text(path: Path, options: Reading) -> tuple[pd.DataFrame, bool]:
         return "skip"
 
     names = [str(j) for j in range(width)]
-    body = text[lines.tell() :]
+    rest = text[lines.tell() :]
     if f'{separator} "' in head:  # Arrow takes a quote after a space for part of the cell.
-        body = re.sub(f'("[^"]*")|(?<={re.escape(separator)}) +(?=")', lambda m: m[1] or "", body)
+        rest = re.sub(f'("[^"]*")|(?<={re.escape(separator)}) +(?=")', lambda m: m[1] or "", rest)
     grid = pyarrow.csv.read_csv(
-        pa.BufferReader(body.rstrip("\x1a").encode() + b"\n"),
+        pa.BufferReader(rest.rstrip("\x1a").encode() + b"\n"),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
         pyarrow.csv.ParseOptions(
             delimiter=separator,
@@ -142,7 +178,7 @@ def _from_text(path: Path, options: Reading) -> tuple[pd.DataFrame, bool]:
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
     ).to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
     grid.index = np.setdiff1d(np.arange(len(grid) + len(ragged)) + first + 1, list(ragged), True)
-    return _with_ragged(grid, ragged, len(rows[first]), options), separator == ";"
+    return _with_ragged(grid, ragged, len(rows[first]), options), separator
 
 
 def _with_ragged(
@@ -188,44 +224,3 @@ def _evenness(rows: list[list[str]]) -> int:
     widths = collections.Counter(len(row) for row in rows if len(row) > 1)
     most = max(widths.values(), default=0)
     return most if 2 * most > sum(map(any, rows)) - 10 else 0
-
-
-def _header_index(rows: list[list[str]], options: Reading) -> int:
-    """The first row that fills the table's width, which a title above it does not."""
-    filled = [{j for j, cell in enumerate(row) if cell.strip()} for row in rows]
-    if not any(filled):
-        raise DataError("it is empty.")
-    if options.header_row is not None:
-        if not any(filled[options.header_row - 1 : options.header_row]):
-            raise DataError(
-                f"header_row is {options.header_row}, and that row is empty or too far down."
-            )
-        return options.header_row - 1
-    usual = collections.Counter(map(frozenset, filter(None, filled))).most_common(1)[0][0]
-    # Row names have no header, so the first of the usual cells may be empty.
-    needed = usual - {min(usual)} if len(usual) > 1 else usual
-    return next(i for i, cells in enumerate(filled) if cells >= needed)
-
-
-def _body(grid: pd.DataFrame, options: Reading) -> pd.DataFrame:
-    """The named columns of the rows below the header, trimmed, without blank rows or a footer."""
-    names = [_clean_name(name) for name in grid.iloc[0]]
-    body = grid.iloc[1:].apply(lambda column: column.str.strip()).set_axis(names, axis=1)
-    cells = (body != "").sum(axis=1)
-    body, cells = body[cells > 0], cells[cells > 0]
-    if options.skip_footer is not None:
-        body = body.iloc[: max(0, len(body) - options.skip_footer)]
-    elif len(body) > 1:
-        # Lone cells at the end, set off by a blank row, are notes.
-        end = cells.index[cells > 1].max()
-        if len(names) > 1 and cells.index[-1] > end and end + 1 not in cells.index:
-            body = body.loc[:end]
-        label = next(cell for cell in body.iloc[-1] if cell)
-        if TOTAL.fullmatch(label) and (body == label).to_numpy(bool).sum() == 1:
-            raise DataError(
-                f"its last row ({body.index[-1]}) looks like a total. Set skip_footer to 1 to "
-                "leave it out, or to 0 to keep it."
-            )
-    if body.empty:
-        raise DataError("it has no rows below its header.")
-    return body.loc[:, [bool(name) for name in names]]

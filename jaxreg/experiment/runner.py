@@ -1,6 +1,7 @@
 """Runs the variants of a config that are not yet finished, then compares them and reports."""
 
 import io
+import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -12,11 +13,11 @@ import numpy as np
 import pandas as pd
 
 from jaxreg.backend import float64
-from jaxreg.errors import JaxregError, JaxregWarning
+from jaxreg.errors import ConfigError, JaxregError, JaxregWarning, listing
 from jaxreg.experiment.output import Folder, as_csv
 from jaxreg.experiment.tasks import Task
 from jaxreg.experiment.variant import result_files, run_variant
-from jaxreg.model.comparison import compare_scores
+from jaxreg.model.comparison import compare_scores, complete_rows, same_response
 from jaxreg.model.limits import shown
 from jaxreg.model.summary import Summary, printable
 from jaxreg.resampling.devices import from_all_processes
@@ -49,9 +50,26 @@ def run_tasks(tasks: Sequence[Task], out: Path) -> bool:
             print(f"{printable(heading)}\n{folder.read('summary.txt')}", flush=True)
     if leads and done:
         with _advice(""):
-            Folder(out, "overview").write(_overview(out.name, done, failures))
+            files = _overview(out.name, done, failures)
+            Folder(out, "overview").write(files, _way_to(tasks[0], out))
         print(f"Results are in {out}")
     return not failures
+
+
+def _way_to(task: Task, out: Path) -> str:
+    """From the results to their config, which stays the same if both are moved."""
+    return os.path.relpath(task.entry.source.file.resolve(), out.resolve())
+
+
+def check_owner(tasks: Sequence[Task], out: Path) -> None:
+    """Refuse to replace the results of another config of the same name."""
+    way = Folder(out, "overview").inputs
+    if (
+        way
+        and way != _way_to(tasks[0], out)
+        and (other := (out.resolve() / way).resolve()).is_file()
+    ):
+        raise ConfigError(f"{out} holds the results of {other}. Move it, or choose another --out.")
 
 
 @float64()
@@ -117,6 +135,11 @@ def _compare(members: Finished) -> tuple[pd.DataFrame, Summary]:
     level = task.entry.variant.level
     table = compare_scores(scores, losses, level)
     by_metric = table.swaplevel().sort_index(level=0, sort_remaining=False, kind="stable")
-    note = f"Differences are from {reference}, with {level:.0%} paired bootstrap intervals."
+    note = f"Differences are from {reference}, with {100 * level:g}% paired bootstrap intervals."
     notes = [note] if len(members) > 1 else []
-    return table, Summary.of("On held-out rows", [], [("", shown(by_metric))], notes)
+    if unlike := [name for name in scores if not same_response(scores[name], scores[reference])]:
+        notes.append(f"Not comparable with it, since the response differs: {listing(unlike)}.")
+    used, held = complete_rows(scores).sum(), len(scores[reference])
+    rows = f"{used:,}" + f" of {held:,}; the others have a gap for some variant" * int(used < held)
+    summary = Summary.of("On held-out rows", [("Rows", rows)], [("", shown(by_metric))], notes)
+    return table.assign(rows=used), summary

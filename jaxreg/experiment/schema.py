@@ -1,6 +1,7 @@
 """The keys of a config and their types. docs/config.md explains them."""
 
 import datetime
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -230,6 +231,10 @@ class Reading(Section):
     header_row: Annotated[Whole, Field(ge=1)] | None = None
     skip_footer: Whole | None = None
     missing: Names | None = None
+    text: Names | None = None
+
+    def with_text(self, columns: Iterable[str]) -> "Reading":
+        return self.model_copy(update={"text": sorted({*(self.text or ()), *columns})})
 
 
 class Variant(Reading):

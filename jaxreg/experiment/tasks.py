@@ -4,7 +4,7 @@ import hashlib
 import importlib.metadata
 import json
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,12 @@ import numpy as np
 from jaxreg import __version__, simulation
 from jaxreg.backend import float64
 from jaxreg.constraints import resolve
-from jaxreg.data.columns import column_of
+from jaxreg.data.columns import column_of, holds_text
 from jaxreg.data.encoders import terms_of
-from jaxreg.data.expressions import check_formula, factor_column
-from jaxreg.data.formula import Side, learn
+from jaxreg.data.expressions import check_formula
+from jaxreg.data.formula import learn
 from jaxreg.data.sample import RowOptions, parse_formula
+from jaxreg.data.sides import Side
 from jaxreg.errors import ConfigError
 from jaxreg.experiment.config import Entry
 from jaxreg.experiment.options import fit_options
@@ -60,9 +61,9 @@ class _Preparer:
         versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
         self.versions = {"jaxreg": __version__, "python": platform.python_version(), **versions}
 
-    def table(self, entry: Entry, file: str | None) -> tuple[Table, str]:
+    def table(self, entry: Entry, file: str | None, text: Iterable[str] = ()) -> tuple[Table, str]:
         """A file's table or else the simulated one, and a hash of it."""
-        data, reading = entry.variant.data, entry.variant.reading
+        data, reading = entry.variant.data, entry.variant.reading.with_text(text)
         key = digest(file or data.model_dump(), reading.model_dump())
         if key in self.tables:
             return self.tables[key]
@@ -85,7 +86,8 @@ class _Preparer:
         split = None
         if variant.holdout is not None and variant.holdout.data is not None:
             with blaming("holdout", "data"):
-                test, provenance["holdout_sha256"] = self.table(entry, variant.holdout.data)
+                text = [name for name, column in table.frame.items() if holds_text(column)]
+                test, provenance["holdout_sha256"] = self.table(entry, variant.holdout.data, text)
             _check_columns(entry, test)
             split = Split(table.frame, test.frame)
         group = digest(provenance, variant.holdout, variant.cross_validation, variant.reading)
@@ -129,14 +131,15 @@ def _check_columns(entry: Entry, table: Table) -> tuple[Side, Side]:
             for name in names:
                 column_of(frame, name, table.file)
             table.check(names if key in NUMERIC_COLUMNS else [])
+            table.check_codes(names if last in ("cluster", "strata") else [])
     with blaming("formula"):
         check_formula(variant.formula)
         per_row = RowOptions(*(getattr(variant, key) for key in RowOptions._fields))
         response, predictors = parse_formula(variant.formula, frame, variant.intercept, per_row)
         for side in (response, predictors):
             side.check_safe()
-            as_factors = {factor_column(text) for text, bare in side.factors.items() if not bare}
-            table.check([name for name in side.names(frame, {})[0] if name not in as_factors])
+            table.check([name for name in side.names(frame, {})[0] if name not in side.coded])
+            table.check_codes(side.coded)
         if not response.names(frame, {})[0]:
             raise ConfigError("the response uses no column.")
     return response, predictors

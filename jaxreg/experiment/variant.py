@@ -2,14 +2,16 @@
 
 import io
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from ruamel.yaml import YAML
 
+from jaxreg.errors import JaxregError
 from jaxreg.experiment.output import as_csv, as_json
+from jaxreg.experiment.schema import Variant
 from jaxreg.experiment.tasks import Task
 from jaxreg.model import saving
 from jaxreg.model.bootstrap import Bootstrap
@@ -43,14 +45,22 @@ def _fit(task: Task, rows: pd.DataFrame) -> tuple[Fit, Path | None]:
     return fit(variant.formula, rows, **options), found
 
 
+def _score_fold(task: Task, held: np.ndarray, number: int) -> pd.DataFrame:
+    rows = task.split.train
+    try:
+        return score(_fit(task, rows[~held])[0], rows[held])
+    except JaxregError as error:
+        raise type(error)(
+            f"The model fits all the rows, but not with fold {number} held out. {error}"
+        ) from None
+
+
 def run_variant(task: Task) -> Result:
     variant, (train, test, folds) = task.entry.variant, task.split
     fitted, found = _fit(task, train)
     held_out = None if test is None else score(fitted, test)
     if folds is not None:
-        parts = [
-            score(_fit(task, train[folds != k])[0], train[folds == k]) for k in np.unique(folds)
-        ]
+        parts = [_score_fold(task, folds == k, k + 1) for k in np.unique(folds)]
         held_out = pd.concat(parts).loc[train.index]
     if variant.bootstrap is None:
         boot, table, summary = None, fitted.table(variant.level), fitted.summary(variant.level)
@@ -92,7 +102,7 @@ def result_files(task: Task, result: Result) -> dict[str, str]:
         k: v for k, v in figures.items() if v is not None and math.isfinite(v)
     }
     run = {**task.provenance, "device": describe(find_devices(variant.device))}
-    files = {"coefficients.csv": as_csv(table), "model.json": saving.as_json(fitted)}
+    files = {"coefficients.csv": as_csv(table), "model.json": _model(variant, fitted)}
     if boot is not None:
         files["replicates.csv"] = as_csv(boot.replicates.set_index(boot.status, append=True))
         run |= {"seed": boot.seed, "scheme": boot.description, "device": boot.device}
@@ -112,6 +122,12 @@ def result_files(task: Task, result: Result) -> dict[str, str]:
         "config.yaml": _resolved_config(task),
         "summary.txt": "\n\n".join(result.summaries) + "\n",
     }
+
+
+def _model(variant: Variant, fitted: Fit) -> str:
+    """The saved model, with what `jaxreg predict` needs to read new cells the same way."""
+    reading = variant.model_dump(include={"missing", "decimal"}, exclude_none=True)
+    return saving.as_json(replace(fitted, predictor=replace(fitted.predictor, reading=reading)))
 
 
 def _resolved_config(task: Task) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from jaxreg.errors import LossError, check_choice
+from jaxreg.errors import LossError, OptionError, check_choice
 from jaxreg.losses.definition import Loss, RowFunction, from_function, loss
 from jaxreg.losses.likelihoods import (
     gamma,
@@ -35,11 +35,21 @@ BUILT_IN: dict[str, Callable[..., Loss]] = {
 }
 
 
+ELSEWHERE = {"binomial": "logistic", "logit": "logistic", "gaussian": "squared", "ols": "squared"}
+
+
+def built_in(name: str) -> Callable[..., Loss]:
+    """What makes the built-in loss of this name."""
+    if ours := ELSEWHERE.get(name.casefold()):
+        raise OptionError(f"Unknown loss {name!r}. Did you mean {ours!r}?")
+    check_choice("loss", name, BUILT_IN)
+    return BUILT_IN[name]
+
+
 def as_loss(given: str | RowFunction) -> Loss:
     """The loss that a name, a function or a `Loss` stands for."""
     if isinstance(given, str):
-        check_choice("loss", given, BUILT_IN)
-        return BUILT_IN[given]()
+        return built_in(given)()
     if not callable(given):
         raise LossError(f"loss must be a name or a function (eta, y), not {given!r}.")
     return given() if given in BUILT_IN.values() else from_function(given)

@@ -82,6 +82,15 @@ def score(fit: Fit, test: Any) -> pd.DataFrame:
     return pd.DataFrame(found, frame.index)
 
 
+def complete_rows(scores: Mapping[str, pd.DataFrame]) -> np.ndarray:
+    return np.logical_and.reduce([table.notna().all(axis=1) for table in scores.values()])
+
+
+def same_response(*scores: pd.DataFrame) -> bool:
+    first, second = (table.get("event", table["y"]).to_numpy(float) for table in scores)
+    return np.array_equal(first, second, equal_nan=True)
+
+
 @float64()
 def compare_scores(
     scores: Mapping[str, pd.DataFrame],
@@ -91,7 +100,7 @@ def compare_scores(
     seed: int = 0,
 ) -> pd.DataFrame:
     tail, n_replicates = tail_of(level, "both"), check_count("n_replicates", n_replicates, 1, 10**6)
-    complete = np.logical_and.reduce([table.notna().all(axis=1) for table in scores.values()])
+    complete = complete_rows(scores)
     if not complete.any():
         raise DataError("No held-out row is complete for all the models.")
     if not complete.all():
@@ -117,7 +126,7 @@ def compare_scores(
         if name != reference
         and (reference, metric) in values.index
         and (metric not in SAME_LOSS_ONLY or losses[name] == losses[reference])
-        and np.array_equal(*(t.get("event", t["y"]) for t in (scores[name], first)))
+        and same_response(scores[name], first)
     ]
     if paired:
         against = [(reference, metric) for _, metric in paired]

@@ -241,6 +241,8 @@ class Fit:
         """
         if new is None:
             check_choice("kind", kind, KINDS)
+            if offset is not None or exposure is not None:
+                raise OptionError('offset= and exposure= need the rows too. Or use kind="rate".')
             evidence = self.training("Predictions without new data")
             sample, eta = evidence.setup.sample, evidence.estimate.eta.copy()
             if kind == "rate" and sample.log_exposure is not None:

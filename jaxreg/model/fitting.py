@@ -40,9 +40,10 @@ SOLVERS = ("auto", "direct", "newton", "sgd")
 @float64()
 @one_blas_thread()
 def fit(
-    X: Any,
+    X: Any = None,
     y: Any = None,
     *,
+    formula: str | None = None,
     data: Any = None,
     loss: str | RowFunction = "squared",
     penalty: Penalty | None = None,
@@ -89,7 +90,8 @@ def fit(
         check_choice("cov_type", cov_type, COV_TYPES)
     first_device = find_devices(device)[0]
     options = RowOptions(weights, frequency, offset, exposure, cluster)
-    sample = read_sample(X, data if y is None else y, chosen, intercept, event, options)
+    X, y = formula if X is None else X, data if y is None else y
+    sample = read_sample(X, y, chosen, intercept, event, options)
     penalty, formula = penalty or Penalty(), X if isinstance(X, str) else None
     solver = SGD() if solver == "sgd" else solver
     exact = not isinstance(solver, SGD)
@@ -130,7 +132,7 @@ def _check_minimum(estimate: Estimate, terms: list[str]) -> None:
             f"The data show separation: the loss keeps falling as the coefficients of {names} grow "
             "without limit, so no finite estimate exists. This happens when terms predict some "
             "rows perfectly, as does a level with no events. Drop or merge those terms, bound "
-            "them with constraints, or add penalty=jaxreg.firth() or jaxreg.ridge(alpha)."
+            "them with constraints, or add a penalty: firth or ridge."
         )
     solution = estimate.outcome.solution
     if not solution.converged:

@@ -113,9 +113,10 @@ class Path:
 @float64()
 @one_blas_thread()
 def path(
-    X: Any,
+    X: Any = None,
     y: Any = None,
     *,
+    formula: str | None = None,
     data: Any = None,
     loss: str | RowFunction = "squared",
     penalty: str = "lasso",
@@ -149,7 +150,8 @@ def path(
         find_devices(device),
         RowOptions(weights, frequency, offset, exposure, cluster),
     )
-    sample = read_sample(X, data if y is None else y, chosen, intercept, event, options)
+    X, y = formula if X is None else X, data if y is None else y
+    sample = read_sample(X, y, chosen, intercept, event, options)
     formula, any_lasso = X if isinstance(X, str) else None, lasso(1, standardize=standardize)
     setup = set_up(sample, formula, options, chosen, any_lasso, constraints, devices[0])
     if not setup.penalty_scale.any():

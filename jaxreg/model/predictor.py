@@ -1,6 +1,6 @@
 """Predictions for new rows: all that a model needs once its training data are gone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,8 @@ class Predictor:
     mean: Mean | None
     outcome: Outcome
     columns: RowOptions
+    reading: dict[str, Any] = field(default_factory=dict)
+    """The keys of a config that say what the cells of its data file mean."""
 
     @property
     def terms(self) -> list[str]:

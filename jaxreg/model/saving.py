@@ -53,6 +53,7 @@ def as_json(fit: Fit) -> str:
         "predictors": _describe(predictor.encoder),
         "response": outcome._replace(encoder=outcome.encoder and _describe(outcome.encoder)),
         "columns": predictor.columns,
+        "reading": predictor.reading,
         "inference": evidence.record() if isinstance(evidence, Evidence) else evidence,
     }
     lines = (
@@ -71,6 +72,7 @@ def _describe(encoder: Encoder) -> Any:
             "saved model cannot hold. Write its value into the formula, or compute a column first."
         )
     fields["side"].check_safe()
+    del fields["relative"]  # No safe expression is.
     return {"kind": "formula", **fields}
 
 
@@ -135,7 +137,8 @@ def _rebuild(document: dict[str, Any], given: RowFunction | None) -> Fit:
         response["encoder"] and _encoder(response["encoder"]),
     )
     encoder, columns = _encoder(document["predictors"]), RowOptions(**document["columns"])
-    predictor = Predictor(encoder, document["coef"], loss, trace_mean(loss), outcome, columns)
+    coef, reading = document["coef"], dict(document.get("reading", {}))
+    predictor = Predictor(encoder, coef, loss, trace_mean(loss), outcome, columns, reading)
     if predictor.terms != document["terms"] or predictor.coef.shape != (len(predictor.terms),):
         raise ValueError("its terms and coefficients do not match")
     edge = found["boundary"]
@@ -153,6 +156,8 @@ def _loss(stored: dict[str, Any], given: RowFunction | None) -> Loss:
     if stored["arguments"] is not None:
         return BUILT_IN[name](**stored["arguments"])
     loss = Loss(_absent, name) if given is None else as_loss(given)
+    if loss.name != name:
+        raise ConfigError(f"The model was fitted with the loss {name!r}, not {loss.name!r}.")
     if stored["has_mean"] != (loss.mean is not None):
         raise ConfigError(
             f"The model was fitted with the loss {name!r}, which declares "
@@ -169,7 +174,8 @@ def _absent(eta: Any, y: Any) -> Any:
 def _encoder(stored: dict[str, Any]) -> Encoder:
     if stored["kind"] == "columns":
         return Columns(tuple(stored["names"]), stored["intercept"], stored["named"])
-    from jaxreg.data.formula import Formula, Side
+    from jaxreg.data.formula import Formula
+    from jaxreg.data.sides import Side
 
     terms = tuple(
         tuple((str(text), bool(bare)) for text, bare in t) for t in stored["side"]["terms"]
@@ -177,5 +183,6 @@ def _encoder(stored: dict[str, Any]) -> Encoder:
     side = Side(terms, stored["side"]["intercept"])
     side.check_safe()
     factors = tuple(Factor(**factor) for factor in stored["factors"])
+    text = tuple(stored.get("text", ()))
     variables, names = tuple(stored["variables"]), tuple(stored["names"])
-    return Formula(side, variables, stored["levels"], stored["state"], names, factors)
+    return Formula(side, variables, stored["levels"], stored["state"], names, factors, text)

@@ -65,7 +65,7 @@ def read_sample(
 ) -> Sample:
     """The sample of a formula and a table, or of two arrays."""
     coding = Coding(loss.name, loss.y_range, loss.binary and loss.arguments is not None, event)
-    if y is None:
+    if X is None or y is None:
         raise OptionError("Give a formula and a table, or X and y.")
     if not isinstance(X, str):
         return samples.from_arrays(X, y, bool(intercept), options, coding)

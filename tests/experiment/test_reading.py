@@ -100,3 +100,24 @@ def test_parquet_and_workbooks(tmp_path):
     with pytest.raises(jaxreg.DataError, match="key sheet"):
         read_table(tmp_path / "data.xlsx", Reading())
     assert_expected(read_table(tmp_path / "data.xlsx", Reading(sheet=2024)).frame)
+
+
+@pytest.mark.parametrize("label", ["Total", "", "all"])
+def test_a_last_row_of_sums_is_refused_wherever_its_label_is(tmp_path, label):
+    text = "x,kind,n\n" + "".join(f"{k}.5,a,{k * k}\n" for k in range(8)) + f"32,{label},140\n"
+    with pytest.raises(jaxreg.DataError, match="looks like a total"):
+        read(tmp_path, text)
+    assert len(read(tmp_path, text, skip_footer=1)) == 8
+
+
+def test_points_between_tabs_may_group_thousands(tmp_path):
+    text = "amount\tn\n1.169\t1\n776\t2\n5.951\t3\n"
+    with pytest.raises(jaxreg.DataError, match="key decimal"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, decimal=",").amount.tolist() == [1169, 776, 5951]
+    assert read(tmp_path, text.replace("\t3", "\t3,5")).amount[0] == 1169
+    assert read(tmp_path, text.replace("\t3", "\t3.5")).amount[0] == 1.169
+
+
+def test_a_header_may_lack_a_name(tmp_path):
+    assert list(read(tmp_path, "a,,c,d\n1,2,x,4\n5,6,y,8\n9,1,z,3\n")) == ["a", "c", "d"]

@@ -49,6 +49,8 @@ def test_an_own_loss_with_a_mean_must_be_passed_again(tmp_path):
     fit.save(tmp_path / "model.json")
     with pytest.raises(jaxreg.ConfigError, match="pass that loss"):
         jaxreg.load(tmp_path / "model.json")
+    with pytest.raises(jaxreg.ConfigError, match="not 'poisson'"):
+        jaxreg.load(tmp_path / "model.json", loss="poisson")
     assert_allclose(jaxreg.load(tmp_path / "model.json", loss=loss).predict(table()), fit.predict())
 
 
