@@ -1,6 +1,6 @@
 """A solved problem, with the quantities at its minimum that all inference starts from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -149,15 +149,26 @@ class Estimate:
         """Rough standard errors of `rows @ coef`, which are always finite."""
         return np.linalg.norm(rows @ self.root, axis=1) * np.sqrt(self.spread / self.n)
 
+    @property
+    def optimum(self) -> "Estimate":
+        """The estimate at the minimum itself, which SGD may have stopped short of."""
+        outcome = self.outcome
+        return (
+            self
+            if outcome.descent is None
+            else replace(self, outcome=outcome._replace(descent=None))
+        )
+
     @cached_property
     def distance(self) -> float:
         """How far SGD stopped from the optimum: the most, over the terms, in standard errors."""
         basis = self.design.basis[~self.design.redundant]
         gaps = basis @ (self.coef - self.outcome.solution.coef)
         if (pilot := self.outcome.pilot) is None:
-            errors = self.yardstick(basis)
+            errors = self.optimum.yardstick(basis)
         else:
-            errors = np.sqrt(np.sum(basis @ pilot.inverse * basis, 1) * pilot.dispersion / self.n)
+            spread = max(pilot.dispersion, self.outcome.least_dispersion)
+            errors = np.sqrt(np.sum(basis @ pilot.inverse * basis, 1) * spread / self.n)
         return float(np.max(np.abs(gaps) / errors))
 
 

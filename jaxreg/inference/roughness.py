@@ -11,6 +11,7 @@ import numpy as np
 from jaxreg.losses.tracing import RowTerms
 from jaxreg.objective import derivatives
 from jaxreg.objective.problem import Problem
+from jaxreg.solvers import linear
 from jaxreg.solvers.smoothing import first_width
 
 
@@ -51,9 +52,18 @@ def average_curvature(problem: Problem, eta: np.ndarray, terms: RowTerms) -> Ban
             return Band(width, np.ones(len(eta)), False)
         width = float(np.sqrt(width * wanted))
         curvature = derivatives.smooth(problem, eta, width).curvature
+    # The rows of a rare level get the width of a sample as small as theirs.
+    excess = n * _leverage(problem, np.ones(len(eta))) - 3 * p
+    curvature = derivatives.smooth(problem, eta, width * np.cbrt(np.maximum(excess, 1))).curvature
     mass = problem.counts @ np.abs(curvature)
     inside = mass**2 / (problem.counts @ curvature**2)
-    # The fit itself puts p rows on a kink, which would overstate the density there.
-    curvature = curvature * max(1 - p / inside, 0.5)
     # The floor keeps a direction with no row in the band from having no curvature at all.
-    return Band(width, curvature + 1e-3 * mass / n, bool(inside >= 2.5 * p))
+    floor = 1e-3 * mass / n
+    # The fit itself puts p rows on a kink, which would overstate the density there.
+    own = _leverage(problem, np.abs(curvature) + floor)
+    return Band(width, curvature * np.maximum(1 - own, 0.5) + floor, bool(inside >= 2.5 * p))
+
+
+def _leverage(problem: Problem, curvature: np.ndarray) -> np.ndarray:
+    inverse = linear.inverse(derivatives.hessian(problem, curvature))
+    return problem.weights * curvature * problem.row_norms(inverse) / problem.total

@@ -71,8 +71,8 @@ def runaway_directions(estimate: Estimate) -> Directions | None:
         return None
     if outcome.pilot is not None:
         return None
-    eta = estimate.eta if outcome.descent is None else problem.eta(outcome.solution.coef)
-    terms = estimate.terms if outcome.descent is None else problem.terms(eta)
+    optimum = estimate.optimum
+    eta, terms = optimum.eta, optimum.terms
     dispersion = float(
         np.fmax(derivatives.dispersion(problem, terms), 1e6 * outcome.least_dispersion)
     )

@@ -134,12 +134,10 @@ def _check_minimum(estimate: Estimate, terms: list[str]) -> None:
             "rows perfectly, as does a level with no events. Drop or merge those terms, bound "
             "them with constraints, or add a penalty: firth or ridge."
         )
-    solution = estimate.outcome.solution
-    if not solution.converged:
+    if not estimate.outcome.solution.converged:
         raise ConvergenceError(
-            f"The solver did not converge in {solution.iterations} iterations. Check that the "
-            f"loss {estimate.loss.name!r} has a minimum for these data, give start=, or add a "
-            "ridge penalty."
+            f"The solver did not converge. Check that the loss {estimate.loss.name!r} has a "
+            "minimum for these data, give start=, or add a ridge penalty."
         )
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxreg.backend import float64
 from jaxreg.data.sample import RowOptions
-from jaxreg.errors import OptionError, check_between, check_choice, check_count
+from jaxreg.errors import OptionError, check_between, check_choice, check_count, warn
 from jaxreg.inference.binding import user_coefficients
 from jaxreg.inference.estimate import Estimate
 from jaxreg.losses import as_loss
@@ -107,6 +107,8 @@ class Path:
         table = self.table().assign(best=self.alphas == self.best_alpha)
         at_end = len(self.alphas) > 1 and self.best_alpha == float(self.alphas[-1])
         notes = ["The best strength is the weakest tried; a smaller one may be better."] * at_end
+        if np.isinf(self.cv_loss).any():
+            notes.append("Where the loss is inf, a held-out row is predicted outside its range.")
         return Summary.of("Penalty path", facts, [("", table)], notes)
 
 
@@ -227,4 +229,11 @@ def _held_out_losses(first: Estimate, coefs: np.ndarray, fold: np.ndarray) -> np
         held = first.problem.subset(fold == k)
         etas = np.ascontiguousarray(held.times(coefs[:, k].T).T) + held.offset
         losses.append([held.shares @ held.terms(eta).value / held.shares.sum() for eta in etas])
-    return np.transpose(losses)
+    undefined = ~np.isfinite(losses)
+    if undefined.any():
+        warn(
+            f"At {undefined.any(axis=0).sum()} of {len(coefs)} strengths a held-out row is "
+            "predicted outside the range of the loss, so the held-out loss is infinite and they "
+            "cannot be the best. A log link has no such limit."
+        )
+    return np.where(undefined, np.inf, losses).T

@@ -30,11 +30,22 @@ def probe(problem: Problem) -> Shape:
 
     finite = np.isfinite(terms.curvature) & np.isfinite(terms.value)
     bent_down = terms.curvature[finite] < -1e-6 * np.median(np.abs(terms.curvature[finite]))
+    convex = not bent_down.any() and all(
+        _rises(eta[kept], terms.slope[kept])
+        for kept in (finite & (rows == k) for k in range(len(y)))
+    )
     side = np.sign(eta - centres[rows])
     below, above = np.unique(terms.slope[side < 0]), np.unique(terms.slope[side > 0])
     two_lines = y.ndim == 1 and len(below) == len(above) == 1 and below[0] < 0 < above[0]
     hinge = (float(below[0]), float(above[0])) if two_lines else None
-    return Shape(not bent_down.any(), not np.isnan(terms.value).any(), hinge)
+    return Shape(convex, not np.isnan(terms.value).any(), hinge)
+
+
+def _rises(eta: np.ndarray, slope: np.ndarray) -> bool:
+    """Whether the slope never falls. It can do so at a kink, which no curvature shows."""
+    slope = slope[np.argsort(eta)]
+    noise = 1e-6 * np.abs(slope[1:]) + 1e-9 * min(np.median(np.abs(slope)), 1) if len(eta) else 0
+    return not (np.diff(slope) < -noise).any()
 
 
 def check_derivatives(problem: Problem, eta: np.ndarray) -> None:

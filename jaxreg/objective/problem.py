@@ -131,6 +131,11 @@ class Problem:
     def column_squares(self) -> Array:
         return products.over_blocks(lambda rows: products.column_squares(self.X[rows]), self.X)
 
+    def remoteness(self, rows: np.ndarray) -> np.ndarray:
+        """The largest entry of each of these rows, over the typical non-zero one of its column."""
+        probe = np.ma.masked_equal(np.abs(self.X[:: max(1, len(self.X) // 256)]), 0)
+        return (np.abs(self.X[rows]) / np.ma.median(probe, axis=0).filled(np.inf)).max(axis=1)
+
     def scaled_rows(self, values: Array) -> Array:
         """The rows of X, each times its value."""
         return self.X * values[:, None]

@@ -152,15 +152,19 @@ def by_newton(problem: Problem, method: Newton, lane: Lanes) -> Solved:
     return _solved(solution, _nearly_singular(problem, terms.curvature))
 
 
-class Smoothing(NamedTuple):
+@pytree
+class Smoothing:
     width: Array
     curvature: Array
+    convex: bool = field(metadata=STATIC)
 
 
 @over_lanes
 def by_smoothing(problem: Problem, method: Smoothing, lane: Lanes) -> Solved:
     def solve(problem: Problem, start: Solution) -> Solution:
-        return smoothing(problem, start.coef, start.multipliers, active_set, method.width)
+        return smoothing(
+            problem, start.coef, start.multipliers, active_set, method.width, method.convex
+        )
 
     return _solved(_alternating(solve, problem, lane), _nearly_singular(problem, method.curvature))
 

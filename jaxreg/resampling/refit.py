@@ -69,7 +69,9 @@ class _Refitter:
         self.frame, self.devices, self.tick = frame, devices, tick
         estimate, on_cpu = frame.estimate, devices[0].platform == "cpu"
         self.stages = itertools.tee(job.on(devices) for job in stages.stages(frame, on_cpu))[0]
-        if estimate.outcome.descent is not None:
+        self.sgd = None
+        # A descent cannot estimate a loss's settings, such as Huber's scale, anew.
+        if estimate.outcome.descent is not None and estimate.loss.update is None:
             self.sgd = stages.sgd_job(frame, on_cpu, estimate.outcome.descent).on(devices)
             curvature = None if estimate.band is None else stages.mean_curvature(frame)
             self.check = stages.exact_job(frame, on_cpu, programs.weak_hessian, curvature).on(
@@ -99,7 +101,7 @@ class _Refitter:
 
     def solve(self, streams: np.ndarray) -> np.ndarray:
         """A row for each replicate: its answer, its exact minimum, converged, doubtful."""
-        if self.frame.estimate.outcome.descent is None:
+        if self.sgd is None:
             exact = self.exactly(streams, self.tick)
             return np.column_stack([exact.coef, exact.coef, exact.converged, exact.doubtful])
         lanes = at_fit(self.frame, streams)

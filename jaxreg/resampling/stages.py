@@ -41,7 +41,7 @@ def stages(frame: Frame, on_cpu: bool, penalties: Problem | None = None) -> Iter
         )
     if not estimate.loss.exponential_family:
         width = first_width(estimate.problem, estimate.eta)
-        settings = programs.Smoothing(width, mean_curvature(frame))
+        settings = programs.Smoothing(width, mean_curvature(frame), estimate.outcome.shape.convex)
         yield exact_job(
             frame, on_cpu, programs.by_smoothing, settings, frame.penalized(frame.exact, penalties)
         )

@@ -110,7 +110,7 @@ def _exactly(problem: Problem, shape: Shape, start: np.ndarray) -> Outcome:
 
     def by_smoothing(problem: Problem, last: Solution) -> Solution:
         width = first_width(problem, problem.eta(last.coef))
-        return smoothing(problem, last.coef, last.multipliers, qp, width)
+        return smoothing(problem, last.coef, last.multipliers, qp, width, shape.convex)
 
     first = Solution(start, multipliers, True, 0, problem.settings)
     solution = alternate(by_newton, problem, first, 1e-11)
@@ -145,7 +145,8 @@ def _by_sgd(
     trace = run_sgd(problem, options, start, raw, request.device)
     # The optimum says how far SGD stopped from it, and whether there is one at all.
     optimum = _one_step_on(problem, shape, trace) or _exactly(problem, shape, trace.coef)
-    return optimum._replace(descent=trace)
+    floor = max(optimum.least_dispersion, trace.least_dispersion)
+    return optimum._replace(descent=trace, least_dispersion=floor)
 
 
 def _one_step_on(problem: Problem, shape: Shape, trace: Trace) -> Outcome | None:

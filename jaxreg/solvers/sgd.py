@@ -10,11 +10,13 @@ from jaxreg.backend import padded_size
 from jaxreg.errors import ConvergenceError
 from jaxreg.objective.problem import Problem
 from jaxreg.solvers.sgd_course import Course, plan_course
-from jaxreg.solvers.sgd_loop import descend
+from jaxreg.solvers.sgd_loop import Descent, Lane, descend
 from jaxreg.solvers.sgd_options import SGD
 
 ROUND = 20
 """With an automatic rate, the scaling is renewed after this many epochs."""
+PERFECT = 1e-12
+"""A fit that leaves less than this share of the first dispersion counts as leaving that much."""
 
 _descend = jax.jit(descend)
 
@@ -24,57 +26,69 @@ class Trace(NamedTuple):
     gradient: np.ndarray
     history: np.ndarray
     course: Course
-    """Of the last round."""
+    """The last one planned."""
+    least_dispersion: float
 
 
 def run_sgd(
     problem: Problem, options: SGD, start: np.ndarray, raw: np.ndarray, device: jax.Device
 ) -> Trace:
     """Descend from `start`. `raw` maps the user's coefficients to the working ones."""
-    size = padded_size(len(problem.y))
-    history: list[np.ndarray] = []
-    left = options.max_epochs
+    # Some of the rows may miss an outlier. Only a descent that can recover takes that risk,
+    # and it is planned again from all the rows as soon as it falters.
+    quick = options.automatic and options.scale and problem.thinned is not None
+    course = plan_course(problem, options, start, raw, quick, 0.0)
+    floor, renewed = PERFECT * course.dispersion, course.descent.variance_reduced and options.scale
+    history, rounds = np.zeros(0), 0
     while True:
-        # Some of the rows may miss an outlier. Only a descent that can recover takes that risk,
-        # and it is planned again from all the rows as soon as it falters.
-        quick = options.automatic and options.scale and not history and bool(problem.thinned)
-        course = plan_course(problem, options, start, raw, quick)
-        renewed = course.descent.variance_reduced and options.scale
+        left, rounds = options.max_epochs - len(history), rounds + 1
         descent = dataclasses.replace(
             course.descent,
             max_epochs=min(left, ROUND) if renewed else left,
             patience=1 if quick and renewed else options.patience,
         )
-        local = problem.recentred(course.origin, course.basis, size, course.dtype)
-        run = _descend(*jax.device_put((local, descent, local.counts[None]), device))
-        lane, epochs, values = jax.device_get(run)
-        history.append(values[:epochs])
-        left -= int(epochs)
-        stuck = not np.any(lane.best[0] != descent.start)
+        lane, values = _run(problem, course, descent, device)
+        history = np.r_[history, values]
+        stuck = not np.any(lane.best != course.descent.start)
         # It blew up, or every epoch was worse than the start by more than noise could explain.
-        if lane.diverged[0] or (
-            stuck and not renewed and _far_above(history[-1], lane.best_value[0])
-        ):
-            rate = "its schedule" if descent.schedule else f"{float(descent.rate):g}"
-            raise ConvergenceError(
-                f"SGD diverged in epoch {options.max_epochs - left}: the learning rate "
-                f"({'that of the optimizer' if options.is_built else rate}) is too high. Lower "
-                "learning_rate, or leave it out"
-                + ("." if options.scale else ", or let jaxreg scale the columns (scale=True).")
-            )
-        start = course.origin + course.basis @ lane.best[0]
-        if not renewed or lane.arrived[0] or left <= 0 or (stuck and len(history) > 1):
-            gradient = np.linalg.solve(course.basis.T, lane.best_gradient[0])
-            return Trace(start, gradient, np.concatenate(history), course)
+        far_above = values.min() > lane.best_value + 10 * abs(lane.best_value)
+        if lane.diverged or (stuck and far_above and not renewed):
+            raise _divergence(options, course.descent, len(history))
+        coef = course.origin + course.basis @ lane.best
+        gradient = np.linalg.solve(course.basis.T, lane.best_gradient)
+        if not renewed or len(values) >= left or (stuck and rounds > 1):
+            break
+        # A standard error here may be far smaller than it looked from the start of the round.
+        quick = quick and bool(lane.arrived)
+        course = plan_course(problem, options, coef, raw, quick, floor)
+        if lane.arrived and course.is_at_end(problem, gradient):
+            break
+    return Trace(coef, gradient, history, course, floor)
+
+
+def _run(
+    problem: Problem, course: Course, descent: Descent, device: jax.Device
+) -> tuple[Lane, np.ndarray]:
+    """Where one round ends, and the objective after each of its epochs."""
+    size = padded_size(len(problem.y))
+    local = problem.recentred(course.origin, course.basis, size, course.dtype)
+    run = jax.device_get(_descend(*jax.device_put((local, descent, local.counts[None]), device)))
+    return jax.tree.map(lambda lanes: lanes[0], run.lanes), run.history[: run.epochs]
+
+
+def _divergence(options: SGD, descent: Descent, epoch: int) -> ConvergenceError:
+    rate = "its schedule" if descent.schedule else f"{float(descent.rate):g}"
+    return ConvergenceError(
+        f"SGD diverged in epoch {epoch}: the learning rate "
+        f"({'that of the optimizer' if options.is_built else rate}) is too high. Lower "
+        "learning_rate, or leave it out"
+        + ("." if options.scale else ", or let jaxreg scale the columns (scale=True).")
+    )
 
 
 def course_for_replicates(trace: Trace) -> Course:
     """The fit's own course from its cold start, since a warm one would shrink the errors.
 
-    Variance-reduced descents run to the optimum from any start, so they may use the last round's.
+    Variance-reduced descents run to the optimum from any start, so they may use the last one.
     """
     return trace.course._replace(descent=dataclasses.replace(trace.course.descent, history_size=1))
-
-
-def _far_above(values: np.ndarray, best: float) -> bool:
-    return bool(values.min() > best + 10 * abs(best))

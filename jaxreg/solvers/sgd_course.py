@@ -15,7 +15,7 @@ from jaxreg.solvers.pilot import is_representative
 from jaxreg.solvers.sgd_loop import Descent
 from jaxreg.solvers.sgd_options import SGD
 from jaxreg.solvers.smoothing import first_width
-from jaxreg.solvers.step import project
+from jaxreg.solvers.step import Model, plan, project
 
 TOLERANCE = 1e-3
 
@@ -27,6 +27,14 @@ class Course(NamedTuple):
     basis: np.ndarray
     dtype: type
     descent: Descent
+    dispersion: float
+
+    def is_at_end(self, problem: Problem, gradient: np.ndarray) -> bool:
+        """Whether the origin, where this is the gradient, is within twice the tolerance."""
+        gain, multipliers = self.descent.gain, np.zeros(problem.n_relations)
+        model = Model(0.0, gradient, gain * self.basis @ self.basis.T)
+        step = plan(model, self.origin, problem.relations, active_set, multipliers)
+        return gain * step.decrement < 4 * self.descent.tolerance
 
 
 class _Survey(NamedTuple):
@@ -47,9 +55,14 @@ def _survey(part: Problem, start: np.ndarray) -> _Survey:
     if kinked:
         smoothed = derivatives.smooth(part, eta, first_width(part, eta)).curvature
         terms = terms._replace(curvature=np.full(len(eta), part.shares @ np.abs(smoothed)))
-    # The floor keeps a step from leaping where the loss is flat for now.
-    curvature = np.abs(terms.curvature) + 1e-4 * (part.shares @ np.abs(terms.curvature))
-    dispersion = float(derivatives.dispersion(part, terms)) or 1.0
+    # The floor keeps a step from leaping where the loss is flat for now. It is less for a row so
+    # far out, such as one with 999999 for a gap, that it would outweigh all the others.
+    curvature = np.abs(terms.curvature)
+    floor = np.full(len(eta), 1e-4 * (part.shares @ curvature))
+    if (flat := curvature < floor).any():
+        floor[flat] /= np.maximum(1, part.remoteness(flat) ** 2 / len(eta))
+    curvature = curvature + floor
+    dispersion = float(derivatives.dispersion(part, terms))
     return _Survey(part, eta, curvature, derivatives.hessian(part, curvature), dispersion, kinked)
 
 
@@ -64,7 +77,12 @@ def _quick_survey(problem: Problem, start: np.ndarray) -> _Survey:
 
 
 def plan_course(
-    problem: Problem, options: SGD, start: np.ndarray, raw: np.ndarray, quick: bool
+    problem: Problem,
+    options: SGD,
+    start: np.ndarray,
+    raw: np.ndarray,
+    quick: bool,
+    least_dispersion: float,
 ) -> Course:
     """Scale so that, at `start`, the Hessian is the identity and the optimum is about 1 away.
 
@@ -73,6 +91,7 @@ def plan_course(
     survey = (_quick_survey if quick else _survey)(problem, start)
     n = len(problem.y)
     part, eta, curvature, hessian, dispersion, kinked = survey
+    dispersion = max(dispersion, least_dispersion) or 1.0
     if options.scale:
         basis, gain = linear.inverse_root(hessian) * np.sqrt(dispersion), 1 / dispersion
     else:
@@ -111,4 +130,4 @@ def plan_course(
         history_size=max(options.max_epochs, SGD.max_epochs),
     )
     dtype = working_type(part, eta) if automatic and options.scale else np.float64
-    return Course(start, basis, dtype, descent)
+    return Course(start, basis, dtype, descent, dispersion)

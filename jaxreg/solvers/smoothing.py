@@ -17,6 +17,7 @@ NARROWEST = 1e-10
 """The last width over the first. The objective's relative error is of this order."""
 REACH = 1e5
 """In a direction without curvature, a step goes about this many widths."""
+MAX_TRIES = 20
 
 
 class _State(NamedTuple):
@@ -25,6 +26,8 @@ class _State(NamedTuple):
     width: Array
     settled: Array
     """The last step was negligible at this width."""
+    tries: Array
+    """The steps at this width."""
     iterations: Array
 
 
@@ -41,7 +44,9 @@ def first_width(problem: Problem, eta: np.ndarray) -> float:
     return width
 
 
-def smoothing(problem: Problem, start: Array, multipliers: Array, qp: QP, width: Array) -> Solution:
+def smoothing(
+    problem: Problem, start: Array, multipliers: Array, qp: QP, width: Array, convex: bool
+) -> Solution:
     """Minimise from a feasible `start` and a first `width`."""
     xp = namespace(start)
     shares, n = problem.shares, xp.sum(problem.counts > 0)
@@ -68,9 +73,19 @@ def smoothing(problem: Problem, start: Array, multipliers: Array, qp: QP, width:
             others = derivatives.ridge_gradient(problem, coef + length * move.direction) + pressure
             return (shares * slope) @ along + others @ move.direction
 
-        coef = coef + _line_search(rate, 0.1 * move.decrement) * move.direction
+        def value(length: Array) -> Array:
+            penalty = derivatives.penalty(problem, coef + length * move.direction)
+            return shares @ problem.terms(eta + length * along).value + penalty
+
+        length = _line_search(rate, 0.1 * move.decrement)
         settled = ~state.settled & (move.decrement <= 1e-2 * steepness * width / n)
-        return _State(coef, move.multipliers, width, settled, state.iterations + 1)
+        tries = xp.where(state.settled, 0, state.tries + 1)
+        if not convex:
+            # The slope can also vanish on a ridge or a plateau, and the steps can go round.
+            length = _cut_back(value, length, value(0.0) + steepness * width)
+            settled |= tries >= MAX_TRIES
+        coef = coef + length * move.direction
+        return _State(coef, move.multipliers, width, settled, tries, state.iterations + 1)
 
     def finished(state: _State) -> Array:
         return state.settled & (state.width <= narrowest)
@@ -79,8 +94,13 @@ def smoothing(problem: Problem, start: Array, multipliers: Array, qp: QP, width:
         more = state.iterations < 400 + 40 * problem.n_coef
         return ~finished(state) & more & xp.all(xp.isfinite(state.coef))
 
-    last = while_loop(going, step, _State(start, multipliers, width, xp.asarray(False), 0))
+    last = while_loop(going, step, _State(start, multipliers, width, xp.asarray(False), 0, 0))
     return Solution(last.coef, last.multipliers, finished(last), last.iterations, problem.settings)
+
+
+def _cut_back(value: Callable[[Array], Array], length: Array, most: Array) -> Array:
+    """The length, shortened until the value is at most `most`."""
+    return while_loop(lambda x: ~(value(x) <= most) & (x > 1e-30), lambda x: x / 4, length)
 
 
 def _line_search(rate: Callable[[Array], Array], tolerance: Array) -> Array:

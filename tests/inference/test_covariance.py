@@ -47,3 +47,12 @@ def test_a_penalised_fit_shows_no_interval():
         assert fit.conf_int().isna().all(axis=None)
     assert fit.p_values.isna().all()
     assert "lower" not in fit.summary()
+
+
+def test_a_quantile_s_error_for_a_rare_level_does_not_fall_with_the_other_rows():
+    n, rare, errors = 20_000, 40, []
+    for seed in range(12):
+        y = np.random.default_rng(seed).standard_normal(n)
+        errors.append(jaxreg.fit(np.arange(n) < rare, y, loss="quantile").se.iloc[1])
+    ratios = np.array(errors) / np.sqrt(np.pi / 2 / rare)
+    assert 0.7 < ratios.min() <= ratios.max() < 1.7

@@ -153,3 +153,12 @@ def test_a_non_convex_loss_finds_the_valley_of_the_clean_rows(rho):
     best = minimize(lambda coef: rho(frame.real - design(frame) @ coef, np).mean(), clean.coef)
     assert_within(fit.coef, best.x, clean.se, 0.01)
     assert "local minimum" in fit.summary()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_loss_that_bends_down_only_at_a_kink_reaches_a_sensible_minimum(seed):
+    frame = table(seed)
+    fit = jaxreg.fit("real" + ABC, frame, loss=lambda eta, y: jnp.minimum(abs(y - eta), 1.5))
+    assert "not convex" in fit.summary()
+    median = jaxreg.fit("real" + ABC, frame, loss="quantile")
+    assert fit.objective <= np.minimum(median.residuals.abs(), 1.5).mean()

@@ -36,3 +36,12 @@ def test_folds_keep_clusters_whole_and_standardising_removes_units():
     assert (path.coef.iloc[0, 1:] == 0).all()
     scaled = jaxreg.path("event" + ABC, FRAME.eval("c = c * 1e6"), **options)
     assert_allclose(scaled.cv_loss, path.cv_loss, 1e-5)
+
+
+def test_a_held_out_row_outside_the_range_of_the_loss_is_reported():
+    frame = table().eval("amount = amount * exp(b / 3)")
+    frame.loc[0, "b"] = 40
+    with pytest.warns(jaxreg.JaxregWarning, match="held-out loss is infinite"):
+        path = jaxreg.path("amount ~ b", frame, loss=jaxreg.losses.gamma("inverse"), alphas=4)
+    assert np.isinf(path.cv_loss.iloc[-1])
+    assert "predicted outside its range" in path.summary()

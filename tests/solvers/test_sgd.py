@@ -67,3 +67,34 @@ def test_only_plain_steps_take_constraints():
 def test_bootstrap_errors_are_those_of_exact_refits(solver):
     exact = jaxreg.fit(SITE, site()).bootstrap(64)
     assert_allclose(jaxreg.fit(SITE, site(), solver=solver).bootstrap(64).se, exact.se, 0.03)
+
+
+@pytest.mark.parametrize("noise", [1e-2, 1e-5])
+def test_the_default_and_its_replicates_converge_on_a_tight_fit(noise):
+    frame = table().assign(real=lambda t: t.a - t.b + noise * t["real"])
+    exact, fit = (jaxreg.fit("real" + ABC, frame, solver=solver) for solver in ("auto", "sgd"))
+    assert_within(fit.coef, exact.coef, exact.se, 0.01)
+    assert_within(fit.bootstrap(20).replicates, exact.bootstrap(20).replicates, exact.se, 0.01)
+
+
+def test_the_default_stops_soon_on_a_perfect_fit():
+    fit = jaxreg.fit("real" + ABC, table().eval("real = a - b"), solver="sgd")
+    assert_allclose(fit.coef, [0, 1, -1, 0], atol=1e-8)
+    assert len(fit.history) < 100
+
+
+def test_the_default_gets_past_a_code_for_a_gap():
+    frame = table()
+    frame.loc[frame.event.idxmax(), "b"] = 999_999
+    exact, fit = (
+        jaxreg.fit("event" + ABC, frame, loss="logistic", solver=s) for s in ("auto", "sgd")
+    )
+    assert_within(fit.coef, exact.coef, exact.se, 0.01)
+
+
+def test_huber_replicates_estimate_their_own_scale():
+    exact, boot = (
+        jaxreg.fit("amount" + ABC, table(), loss="huber", solver=s).bootstrap(20)
+        for s in ("auto", "sgd")
+    )
+    assert_within(boot.replicates, exact.replicates, exact.se, 0.01)
