@@ -66,7 +66,7 @@ class Path:
 
     @property
     def cv_se(self) -> pd.Series:
-        return self.fold_losses.sem(axis=1).rename("cv_se")
+        return self.fold_losses.replace(np.inf, np.nan).sem(axis=1, skipna=False).rename("cv_se")
 
     @property
     def best_alpha(self) -> float:

@@ -28,8 +28,6 @@ from jaxreg.solvers.step import QP, Model, plan, project
 
 Method = Literal["direct", "newton", "interior", "smoothing"]
 ACCURACY = 1e-6
-FEW_EPOCHS = 5
-"""Beside more epochs than this, an exact solve costs little."""
 
 
 class Request(NamedTuple):
@@ -152,7 +150,7 @@ def _by_sgd(
 def _one_step_on(problem: Problem, shape: Shape, trace: Trace) -> Outcome | None:
     """The optimum to a few percent of the way, with no further pass over many rows."""
     simple = problem.kernel.update is None and shape.hinge is None
-    if len(trace.history) > FEW_EPOCHS or not simple or problem.thinned is None:
+    if not (trace.steady and simple):
         return None
     # So close to its minimum, a pilot that is separated has lost its curvature, and is refused.
     accuracy, start = _accuracy(problem, trace.coef, 1e-3), trace.coef

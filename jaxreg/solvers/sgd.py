@@ -28,6 +28,8 @@ class Trace(NamedTuple):
     course: Course
     """The last one planned."""
     least_dispersion: float
+    steady: bool
+    """It was planned from some of the rows and never faltered, so they can stand for the rest."""
 
 
 def run_sgd(
@@ -39,12 +41,12 @@ def run_sgd(
     quick = options.automatic and options.scale and problem.thinned is not None
     course = plan_course(problem, options, start, raw, quick, 0.0)
     floor, renewed = PERFECT * course.dispersion, course.descent.variance_reduced and options.scale
-    history, rounds = np.zeros(0), 0
+    history, length = np.zeros(0), ROUND
     while True:
-        left, rounds = options.max_epochs - len(history), rounds + 1
+        left = options.max_epochs - len(history)
         descent = dataclasses.replace(
             course.descent,
-            max_epochs=min(left, ROUND) if renewed else left,
+            max_epochs=min(left, length) if renewed else left,
             patience=1 if quick and renewed else options.patience,
         )
         lane, values = _run(problem, course, descent, device)
@@ -56,14 +58,16 @@ def run_sgd(
             raise _divergence(options, course.descent, len(history))
         coef = course.origin + course.basis @ lane.best
         gradient = np.linalg.solve(course.basis.T, lane.best_gradient)
-        if not renewed or len(values) >= left or (stuck and rounds > 1):
+        if not renewed or len(values) >= left or (stuck and len(values) >= options.patience):
             break
+        # Without a new best, the rate needs its whole patience to decay.
+        length = options.patience if stuck and not quick else ROUND
         # A standard error here may be far smaller than it looked from the start of the round.
         quick = quick and bool(lane.arrived)
         course = plan_course(problem, options, coef, raw, quick, floor)
         if lane.arrived and course.is_at_end(problem, gradient):
             break
-    return Trace(coef, gradient, history, course, floor)
+    return Trace(coef, gradient, history, course, floor, quick and lane.waited == 0)
 
 
 def _run(
