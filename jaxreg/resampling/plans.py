@@ -110,7 +110,9 @@ def _units(frequency: np.ndarray, order: np.ndarray | None = None) -> Units:
         )
     order = np.arange(len(frequency)) if order is None else order
     owner = np.repeat(order, frequency[order].astype(int)).astype(np.int32)
-    return Units(np.int32(n), pad_rows(owner, padded_size(n)), padded_size(n), size)
+    return Units(
+        np.int32(n), pad_rows(owner, padded_size(n)), padded_size(n), size, n > len(frequency)
+    )
 
 
 def _redrawn_counts(name: str, frequency: np.ndarray, strata: np.ndarray | None) -> Scheme:
@@ -130,12 +132,10 @@ def _redrawn_counts(name: str, frequency: np.ndarray, strata: np.ndarray | None)
         return schemes.Splitting(np.argsort(order), cumulative, low, high)
     units = _units(frequency, order)
     if strata is None:
-        return schemes.Pairs(units, repeated=repeated)
+        return schemes.Pairs(units)
     spans = np.bincount(strata, frequency).astype(np.int32)
     stratum = strata[units.owner]
-    return schemes.Pairs(
-        units, (np.cumsum(spans, dtype=np.int32) - spans)[stratum], spans[stratum], repeated
-    )
+    return schemes.Pairs(units, (np.cumsum(spans, dtype=np.int32) - spans)[stratum], spans[stratum])
 
 
 def _strata_of(clusters: np.ndarray, strata: np.ndarray | None) -> np.ndarray | None:

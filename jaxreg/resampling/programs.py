@@ -59,9 +59,13 @@ def draw_all(shared: Shared, streams: Array) -> Draw:
     # On a CPU, counting is several times faster while one replicate's rows stay in cache.
     at_once = max(1, 16384 // len(shared.problem.y)) if shared.on_cpu else len(streams)
     at_once = min(len(streams), 1 << (at_once.bit_length() - 1))
-    drawn = jax.lax.map(shared.scheme.draw, streams, batch_size=at_once if at_once > 1 else None)
-    y = None if drawn.y is None else drawn.y.astype(shared.problem.y.dtype)
-    return jax.tree.map(jnp.transpose, drawn._replace(y=y))
+
+    def draw(stream: Array) -> Draw:
+        counts, y = shared.scheme.draw(stream)
+        return Draw(counts, None if y is None else y.astype(shared.problem.y.dtype))
+
+    drawn = jax.lax.map(draw, streams, batch_size=at_once if at_once > 1 else None)
+    return jax.tree.map(jnp.transpose, drawn)
 
 
 def replicate(problem: Problem, draw: Draw) -> Problem:

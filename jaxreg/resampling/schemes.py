@@ -58,6 +58,7 @@ class Units:
     owner: Array | None
     slots: int = field(metadata=STATIC)
     size: int = field(metadata=STATIC)
+    repeated: bool = field(default=False, metadata=STATIC)
 
     def real(self) -> Array:
         return jnp.arange(self.slots, dtype=jnp.int32) < self.n
@@ -65,8 +66,10 @@ class Units:
     def rows(self, units: Array) -> Array:
         return units if self.owner is None else self.owner[units]
 
-    def tally(self, picks: Array, dtype: Any) -> Array:
+    def tally(self, picks: Array) -> Array:
         """How often each row is among the units that the real slots picked."""
+        # A row that occurs once is drawn 256 times with a probability below 1e-400.
+        dtype = jnp.int32 if self.repeated else jnp.uint8
         return (
             jnp.zeros(self.size, dtype)
             .at[self.rows(picks)]
@@ -91,7 +94,6 @@ class Pairs:
     units: Units
     first: Array | None = None
     span: Array | None = None
-    repeated: bool = field(default=False, metadata=STATIC)
 
     def draw(self, stream: Array) -> Draw:
         bits = draws.words(stream, self.units.slots)
@@ -99,8 +101,7 @@ class Pairs:
             picks = draws.below(bits, self.units.n)
         else:
             picks = self.first + draws.below(bits, self.span)
-        # A row that occurs once is drawn 256 times with a probability below 1e-500.
-        return Draw(self.units.tally(picks, jnp.int32 if self.repeated else jnp.uint8))
+        return Draw(self.units.tally(picks))
 
 
 @pytree
@@ -169,9 +170,7 @@ class Blocks:
         else:
             began, starts = slots - slots % self.length, n - self.length + 1
         picks = draws.below(draws.word(stream, began.astype(jnp.uint64)), starts) + slots - began
-        return Draw(
-            self.units.tally(jnp.where(picks < n, picks, picks - n) * (slots < n), jnp.int32)
-        )
+        return Draw(self.units.tally(jnp.where(picks < n, picks, picks - n) * (slots < n)))
 
 
 @pytree

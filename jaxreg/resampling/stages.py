@@ -11,6 +11,7 @@ from jaxreg.objective.problem import Problem
 from jaxreg.resampling import programs
 from jaxreg.resampling.batches import Job
 from jaxreg.resampling.frame import Frame
+from jaxreg.resampling.plans import BLOCK_SCHEMES
 from jaxreg.solvers.interior import soften
 from jaxreg.solvers.newton import Accuracy
 from jaxreg.solvers.sgd import Trace, course_for_replicates
@@ -57,7 +58,13 @@ def _small_bytes(problem: Problem) -> int:
 
 def _draw_bytes(frame: Frame, on_cpu: bool) -> int:
     """A lane's draw and its transpose, and on a GPU the random words behind it."""
-    counts_are_bytes = frame.plan.name in ("pairs", "stratified", "cluster", "poisson")
+    counts_are_bytes = frame.plan.name in (
+        "pairs",
+        "stratified",
+        "cluster",
+        "poisson",
+        *BLOCK_SCHEMES,
+    )
     once = frame.estimate.n == len(frame.estimate.eta) and len(frame.plan.clusters) < 2
     held = frame.size * (2 if counts_are_bytes and once else 16)
     return held if on_cpu else held + 8 * max(frame.size, int(min(frame.estimate.n, 5e7)))
