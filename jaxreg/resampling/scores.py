@@ -1,6 +1,7 @@
 """Covariances that come from the replicates' scores, with no further solving."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -11,6 +12,9 @@ from jaxreg.resampling import programs, stages
 from jaxreg.resampling.batches import run_job
 from jaxreg.resampling.frame import Frame
 from jaxreg.resampling.refit import Refits, at_fit
+
+MOST_PAIRED = 64
+"""With more coefficients, the products of pairs of columns no longer stay in cache."""
 
 
 def score_covariance(frame: Frame, seed: int, n: int, devices: Sequence[jax.Device]) -> np.ndarray:
@@ -36,5 +40,8 @@ def studentizers(
     lanes = at_fit(frame, draws.streams(seed, np.arange(len(refits.coef))))
     own = programs.sandwich_errors(frame.exact, method, lanes._replace(coef=lanes.coef[0]))
     lanes = lanes._replace(coef=np.linalg.solve(estimate.root, (refits.coef - estimate.coef).T).T)
-    job = stages.exact_job(frame, devices[0].platform == "cpu", programs.replicate_errors, method)
+    on_cpu = devices[0].platform == "cpu"
+    problem = replace(frame.exact, paired=on_cpu and estimate.problem.n_coef <= MOST_PAIRED)
+    job = stages.exact_job(frame, on_cpu, programs.replicate_errors, method, problem)
+    job = job._replace(cpu_lanes=32) if problem.paired else job
     return np.asarray(own), run_job(job, lanes, devices)
