@@ -62,8 +62,8 @@ class Program:
         dtype = arguments[0].dtype
         return jaxpr_as_fun(self.jaxprs[dtype])(*[jnp.asarray(a, dtype) for a in arguments])
 
-    def on_host(self, rows: list[np.ndarray], settings: list[Array]) -> np.ndarray:
-        """The outputs for all rows, shape (outputs, rows)."""
+    def on_host(self, rows: list[np.ndarray], settings: list[Array]) -> list[np.ndarray]:
+        """Each output, for all the rows."""
         n = len(rows[0])
         size = SMALL if n <= 3 * SMALL else MEDIUM if n <= 3 * MEDIUM else LARGE
         constants = np.array(settings, rows[0].dtype)
@@ -71,7 +71,7 @@ class Program:
             _over_rows(self, [_piece(array, first, size) for array in rows], constants)
             for first in range(0, n, size)
         ]
-        return (np.concatenate(pieces, axis=1) if n > size else np.asarray(pieces[0]))[:, :n]
+        return [(np.concatenate(x) if n > size else np.asarray(x[0]))[:n] for x in zip(*pieces)]
 
 
 def _piece(array: np.ndarray, first: int, size: int) -> np.ndarray:
@@ -80,8 +80,8 @@ def _piece(array: np.ndarray, first: int, size: int) -> np.ndarray:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _over_rows(program: Program, rows: list[Array], settings: Array) -> Array:
-    return jnp.stack(jax.vmap(lambda *row: program(*row, *settings))(*rows))
+def _over_rows(program: Program, rows: list[Array], settings: Array) -> list[Array]:
+    return jax.vmap(lambda *row: program(*row, *settings))(*rows)
 
 
 @dataclass(frozen=True)

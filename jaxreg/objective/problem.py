@@ -57,8 +57,6 @@ class Problem:
     firth: Array = None
     """The weight of Firth's term, relative to the summed loss, or None."""
     lasso: bool = field(default=False, metadata={"static": True})
-    paired: bool = field(default=False, metadata={"static": True})
-    """Whether a trace has so many lanes that `products.paired_gram` is the faster."""
     accelerated: Array | None = None
     """A copy of X on a GPU, on which the host's matrix products then run."""
 
@@ -122,8 +120,6 @@ class Problem:
 
     def gram(self, values: Array) -> Array:
         """`X.T @ diag(values) @ X`."""
-        if self.paired:
-            return products.paired_gram(self.X, values)
         if self.accelerated is None:
             return products.gram(self.X, values)
         return np.asarray(products.gram(self.accelerated, values))

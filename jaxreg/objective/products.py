@@ -112,22 +112,6 @@ def _traced_gram(X: Array, values: Array) -> Array:
     return jax.lax.scan(add, start, (X.reshape(count, -1, p), values.reshape(count, -1)))[0]
 
 
-def paired_gram(X: Array, values: Array) -> Array:
-    """`gram` from the products of each pair of columns, which under `vmap` all lanes share."""
-    n, p = X.shape
-    first, second = np.triu_indices(p)
-    size = math.gcd(n, 1 << max(6, (2 * BLOCK_CELLS // len(first)).bit_length() - 1))
-
-    def add(total: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + (block[0].T[first] * block[0].T[second]) @ block[1], None
-
-    start = jnp.zeros(len(first), jnp.result_type(X, values))
-    sums = jax.lax.scan(add, start, (X.reshape(-1, size, p), values.reshape(-1, size)))[0]
-    places = np.zeros((p, p), int)
-    places[first, second] = places[second, first] = np.arange(len(first))
-    return sums[places]
-
-
 def column_squares(block: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->j", block, block)
 

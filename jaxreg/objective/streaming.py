@@ -1,15 +1,21 @@
-"""The gradient of many replicates at once: two matrix products on each block of rows."""
+"""Sums over the rows for many replicates at once, a block of rows at a time."""
 
 import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxreg.backend import Array
 from jaxreg.objective.derivatives import ridge_gradient
-from jaxreg.objective.problem import Problem
+from jaxreg.objective.problem import ROW_FIELDS, Problem
+
+PAIR_CELLS = 1 << 17
 
 
 def gradient(problem: Problem, coef: Array, block: int, guarded: bool) -> Array:
@@ -63,3 +69,27 @@ def _over_lanes(
 
     start = jnp.uint32(0), jnp.zeros((X.shape[1], size))
     return lax.while_loop(lambda carry: carry[0] < len(X), add_block, start)[1].T
+
+
+def grams(problem: Problem, values: Callable[[Problem], list[Array]]) -> Array:
+    """For use under `vmap`: the Gram matrix for each of `values(block)`, over all blocks.
+
+    The lanes share the products of each pair of columns, so a block takes one matrix product each.
+    """
+    n, p = problem.X.shape
+    first, second = np.triu_indices(p)
+    size = math.gcd(n, 1024, 1 << max(6, (PAIR_CELLS // len(first)).bit_length() - 1))
+
+    def sums(number: Array) -> Array:
+        rows: dict[str, Any] = {
+            name: lax.dynamic_slice_in_dim(getattr(problem, name), number * size, size)
+            for name in ROW_FIELDS
+        }
+        columns = rows["X"].T
+        pairs = columns[first] * columns[second]
+        # Stacked before the product, the values would not be computed with vector instructions.
+        return jnp.stack([pairs @ each for each in values(replace(problem, **rows))])
+
+    places = np.zeros((p, p), int)
+    places[first, second] = places[second, first] = np.arange(len(first))
+    return lax.fori_loop(1, n // size, lambda k, total: total + sums(k), sums(0))[:, places]

@@ -226,31 +226,41 @@ def gradient_at(problem: Problem, _: None, lane: Lanes) -> Array:
     return derivatives.expand(problem.recounted(problem.counts), lane.coef).gradient
 
 
-class Sandwich(NamedTuple):
+@pytree
+class Sandwich:
     rows: Array
     """The combinations of the coefficients whose standard errors are wanted."""
     groups: Array | None
     frequency: Array
     width: Array | None
     """Over which to average the curvature of a kinked loss."""
+    streamed: bool = field(default=False, metadata=STATIC)
 
 
 def sandwich_errors(problem: Problem, method: Sandwich, lane: Lanes) -> Array:
     """Standard errors at a replicate's minimum, for studentising. It also runs on the host."""
-    xp, eta = namespace(lane.coef), problem.eta(lane.coef)
-    terms = problem.terms(eta)
-    curvature = terms.curvature
-    if method.width is not None:
-        curvature = derivatives.smooth(problem, eta, method.width).curvature
-    across = linear.inverse(derivatives.hessian(problem, curvature)) @ method.rows.T
-    pulls = problem.weights * terms.slope / problem.total
-    if method.groups is None:
-        meat = problem.gram(problem.counts * pulls**2)
+    xp = namespace(lane.coef)
+
+    def by_row(part: Problem) -> tuple[Array, Array]:
+        """Each row's weight in the Hessian, and its pull on the gradient for one occurrence."""
+        terms = part.terms(eta := part.eta(lane.coef))
+        bent = terms if method.width is None else derivatives.smooth(part, eta, method.width)
+        return part.shares * bent.curvature, part.weights * terms.slope / part.total
+
+    def weights(part: Problem) -> list[Array]:
+        bends, pulls = by_row(part)
+        return [bends, part.counts * pulls**2]
+
+    if method.streamed:
+        bread, meat = streaming.grams(problem, weights)
+    elif method.groups is None:
+        bread, meat = map(problem.gram, weights(problem))
     else:
         # Each copy of a cluster counts as a cluster of its own.
-        copies = xp.sqrt(problem.counts * method.frequency)
-        sums = jax.ops.segment_sum(problem.scaled_rows(copies * pulls), method.groups, len(eta))
-        meat = sums.T @ sums
+        (bends, pulls), copies = by_row(problem), xp.sqrt(problem.counts * method.frequency)
+        sums = jax.ops.segment_sum(problem.scaled_rows(copies * pulls), method.groups, len(pulls))
+        bread, meat = problem.gram(bends), sums.T @ sums
+    across = linear.inverse(bread + derivatives.ridge_hessian(problem)) @ method.rows.T
     return xp.sqrt(xp.sum(across * (meat @ across), axis=0))
 
 

@@ -41,7 +41,8 @@ def studentizers(
     own = programs.sandwich_errors(frame.exact, method, lanes._replace(coef=lanes.coef[0]))
     lanes = lanes._replace(coef=np.linalg.solve(estimate.root, (refits.coef - estimate.coef).T).T)
     on_cpu = devices[0].platform == "cpu"
-    problem = replace(frame.exact, paired=on_cpu and estimate.problem.n_coef <= MOST_PAIRED)
-    job = stages.exact_job(frame, on_cpu, programs.replicate_errors, method, problem)
-    job = job._replace(cpu_lanes=32) if problem.paired else job
+    streamed = on_cpu and groups is None and estimate.problem.n_coef <= MOST_PAIRED
+    method, held = replace(method, streamed=streamed), 1024 if streamed else None
+    job = stages.exact_job(frame, on_cpu, programs.replicate_errors, method, rows=held)
+    job = job._replace(cpu_lanes=64) if streamed else job
     return np.asarray(own), run_job(job, lanes, devices)
