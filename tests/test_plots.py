@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import roc_auc_score, roc_curve
 
 import jaxreg
 from jaxreg import plots
@@ -25,6 +25,8 @@ def test_plots_draw_their_numbers_on_the_given_axes():
     np.testing.assert_allclose(
         np.trapezoid(hits, alarms), roc_auc_score(frame.event, fit.predict())
     )
+    points = np.column_stack(roc_curve(frame.event, fit.predict(), drop_intermediate=False)[:2])
+    assert all(np.isclose(points, drawn).all(axis=1).any() for drawn in zip(alarms, hits))
 
     observed = plots.calibration(frame.event, fit.predict(), axes[3]).lines[-1].get_ydata()
     assert len(observed) == 10

@@ -211,8 +211,8 @@ def learn(side: Side, frame: pd.DataFrame, scope: Mapping[str, Any]) -> tuple[En
     _check_size(side, widths, len(frame))
     X, names = encoder.materialize(frame)
     factors = [_describe(encoder, name, is_ordered, names) for name, is_ordered in ordered.items()]
-    learnt = {"names": names, "factors": tuple(filter(None, factors)), "relative": tuple(relative)}
-    return replace(encoder, **learnt), X  # type: ignore[arg-type]
+    described = tuple(filter(None, factors))
+    return replace(encoder, names=names, factors=described, relative=tuple(relative)), X
 
 
 def _as_integers(levels: list[Any]) -> list[Any]:

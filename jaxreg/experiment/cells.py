@@ -76,7 +76,6 @@ def typed_columns(
     spellings = MISSING if missing is None else ("", *(word.lower() for word in missing))
     among_numbers = spellings + (MISSING_NUMBERS if missing is None else ())
     texts = [pa.chunked_array(pa.array(column)).combine_chunks() for _, column in cells.items()]
-    plain: dict[int, pa.Array] = {}
     readings: dict[int, _Readings] = {}
     columns: dict[int, pd.Series] = {}
     evident: set[str] = set()
@@ -94,10 +93,9 @@ def typed_columns(
             readings[j] = _Readings.of(_blank(text, among_numbers))
             evident |= readings[j].evident_marks
         else:
-            plain[j] = numbers
+            columns[j] = _as_series(numbers, cells.index)
             evident |= {mark} if has_mark else set()
 
-    columns |= {j: _as_series(numbers, cells.index) for j, numbers in plain.items()}
     doubts = {}
     for j, reading in readings.items():
         marks = {decimal} if decimal else reading.best_marks & evident or reading.best_marks

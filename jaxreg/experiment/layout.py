@@ -34,9 +34,9 @@ def header_index(rows: list[list[str]], options: Reading) -> int:
     # Row names have no header, so the first of the usual cells may be empty.
     needed = usual - {min(usual)} if len(usual) > 1 else usual
     full = next(i for i, cells in enumerate(filled) if cells >= needed)
-    numbers = [{j for j, cell in enumerate(row) if NUMBER.fullmatch(cell)} for row in rows]
+    here, above = (any(map(NUMBER.fullmatch, rows[i])) for i in (full, full - 1))
     # Words in most cells above a row with numbers are a header that lacks a name or two.
-    if full and numbers[full] and not numbers[full - 1] and len(filled[full - 1]) > len(usual) / 2:
+    if full and here and not above and len(filled[full - 1]) > len(usual) / 2:
         return full - 1
     return full
 

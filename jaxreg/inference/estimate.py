@@ -116,8 +116,7 @@ class Estimate:
     @cached_property
     def leverage(self) -> np.ndarray:
         """Of one occurrence of each row."""
-        problem = self.problem
-        return problem.weights * self.curvature * problem.row_norms(self.inverse) / problem.total
+        return self.problem.leverage(self.curvature, self.inverse)
 
     @cached_property
     def spread(self) -> float:

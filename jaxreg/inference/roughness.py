@@ -65,5 +65,4 @@ def average_curvature(problem: Problem, eta: np.ndarray, terms: RowTerms) -> Ban
 
 
 def _leverage(problem: Problem, curvature: np.ndarray) -> np.ndarray:
-    inverse = linear.inverse(derivatives.hessian(problem, curvature))
-    return problem.weights * curvature * problem.row_norms(inverse) / problem.total
+    return problem.leverage(curvature, linear.inverse(derivatives.hessian(problem, curvature)))

@@ -36,6 +36,10 @@ class Relations(NamedTuple):
         xp = namespace(self, coef)
         return xp.where(xp.isfinite(self.high), self.high, 0) @ xp.abs(self.A @ coef - self.b)
 
+    def recentred(self, origin: np.ndarray, basis: np.ndarray) -> "Relations":
+        """The relations on `u`, where `coef = origin + basis @ u`."""
+        return self._replace(A=self.A @ basis, b=self.b - self.A @ origin)
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -128,6 +132,10 @@ class Problem:
         """`x @ matrix @ x` for each row x."""
         return products.row_norms(self.X, matrix)
 
+    def leverage(self, curvature: Array, inverse: Array) -> Array:
+        """Of one occurrence of each row, given the inverse of the Hessian of that curvature."""
+        return self.weights * curvature * self.row_norms(inverse) / self.total
+
     def column_squares(self) -> Array:
         return products.over_blocks(lambda rows: products.column_squares(self.X[rows]), self.X)
 
@@ -155,12 +163,9 @@ class Problem:
 
         It has `size` rows of `dtype`. Those added are copies of a real row, with a count of 0.
         """
-        ridge, relations = self.ridge, self.relations
+        ridge = self.ridge
         if ridge is not None:
             ridge = Ridge(ridge.matrix @ basis, ridge.matrix @ origin + ridge.shift)
-        if relations is not None:
-            A = relations.A
-            relations = relations._replace(A=A @ basis, b=relations.b - A @ origin)
         eta, X = products.transformed(self.X, origin, basis, size, dtype)
         return replace(
             self,
@@ -170,7 +175,7 @@ class Problem:
             weights=pad_rows(self.weights.astype(dtype), size),
             counts=pad_rows(self.counts.astype(dtype), size, 0),
             ridge=ridge,
-            relations=relations,
+            relations=self.relations and self.relations.recentred(origin, basis),
             accelerated=None,
         )
 

@@ -101,7 +101,7 @@ def block_gram(block: np.ndarray, values: np.ndarray) -> np.ndarray:
 def _traced_gram(X: Array, values: Array) -> Array:
     """Under `vmap` each lane scales its own copy of the rows, so that is done a block at a time."""
     n, p = X.shape
-    count = math.gcd(n, 64, 1 << (n // 2048).bit_length())
+    count = math.gcd(n, 64, 1 << (n // TRACED_ROWS).bit_length())
     if count == 1:
         return (X.T * values) @ X
 

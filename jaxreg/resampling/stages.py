@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxreg.backend import pad_rows, padded_size
+from jaxreg.objective.derivatives import ridge_hessian
 from jaxreg.objective.problem import Problem
 from jaxreg.resampling import programs
 from jaxreg.resampling.batches import Job
@@ -89,8 +90,7 @@ def exact_job(
 def _secant_job(frame: Frame, on_cpu: bool, problem: Problem) -> Job:
     size, hessian = frame.size, None
     if problem.ridge and frame.fast.ridge and problem is not frame.fast:
-        new, old = problem.ridge.matrix, frame.fast.ridge.matrix
-        hessian = np.eye(problem.n_coef) + 2 * (new.T @ new - old.T @ old)
+        hessian = np.eye(problem.n_coef) + (ridge_hessian(problem) - ridge_hessian(frame.fast))
     lanes = 512 if size <= 512 and problem.n_coef <= 8 else 128
     most = 2**17 // lanes if on_cpu else 2**16
     block = size if size <= 2 * most else min(most, size & -size)

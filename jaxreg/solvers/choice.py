@@ -78,10 +78,6 @@ def solve_from(problem: Problem, known: Outcome, start: np.ndarray) -> Outcome:
     return outcome._replace(least_dispersion=max(outcome.least_dispersion, known.least_dispersion))
 
 
-def _is_constrained(problem: Problem) -> bool:
-    return problem.relations is not None and not np.isfinite(problem.relations.high).all()
-
-
 def _accuracy(problem: Problem, start: np.ndarray, errors: float) -> Accuracy:
     part = problem.thinned or problem
     floor = 1e-6 * derivatives.dispersion(part, part.terms(part.eta(start)))
@@ -90,13 +86,14 @@ def _accuracy(problem: Problem, start: np.ndarray, errors: float) -> Accuracy:
 
 def _exactly(problem: Problem, shape: Shape, start: np.ndarray) -> Outcome:
     relations, multipliers = problem.relations, np.zeros(problem.n_relations)
-    qp: QP = solve_qp if _is_constrained(problem) else active_set
+    constrained = relations is not None and not np.isfinite(relations.high).all()
+    qp: QP = solve_qp if constrained else active_set
     if shape.hinge is not None:
         metric = linear.inverse(problem.gram(problem.shares))
         soft = replace(problem, relations=soften(relations, metric, max(map(abs, shape.hinge))))
         solution = to_vertex(problem, interior(soft, shape.hinge, start))
         return Outcome(solution, "interior", shape, 0.0)
-    if _is_constrained(problem):
+    if constrained:
         metric = linear.inverse(derivatives.hessian(problem.thinned or problem, 1.0), 1e-7)
         start = project(start, metric, relations, active_set)
     if problem.kernel.loss.arguments is None:

@@ -34,7 +34,7 @@ def run_pilot(
     terms = part.terms(part.eta(solution.coef))
     if not (solution.converged and is_representative(part, inverse, terms.curvature)):
         return None
-    return Pilot(solution, inverse, max(dispersion(part, terms), accuracy.least_dispersion))
+    return Pilot(solution, inverse, dispersion(part, terms))
 
 
 def is_representative(part: Problem, inverse: np.ndarray, curvature: np.ndarray) -> bool:

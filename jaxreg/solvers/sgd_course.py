@@ -68,10 +68,13 @@ def _survey(part: Problem, start: np.ndarray) -> _Survey:
 
 def _quick_survey(problem: Problem, start: np.ndarray) -> _Survey:
     """From the fewest rows that can stand for the others."""
-    if (part := problem.thinned) is not None:
-        found = _quick_survey(part, start)
+    parts = [problem]
+    while (thinner := parts[0].thinned) is not None:
+        parts.insert(0, thinner)
+    for part in parts[:-1]:
+        found = _survey(part, start)
         inverse = linear.inverse(found.hessian)
-        if not found.kinked and is_representative(found.part, inverse, found.curvature):
+        if not found.kinked and is_representative(part, inverse, found.curvature):
             return found
     return _survey(problem, start)
 
@@ -110,9 +113,7 @@ def plan_course(
 
     automatic = options.automatic and not kinked
     tolerance = TOLERANCE * automatic if options.tolerance is None else options.tolerance
-    local = problem.relations and problem.relations._replace(
-        A=problem.relations.A @ basis, b=problem.relations.b - problem.relations.A @ start
-    )
+    local = problem.relations and problem.relations.recentred(start, basis)
     descent = Descent(
         start=project(np.zeros(basis.shape[1]), np.eye(basis.shape[1]), local, active_set),
         n_rows=n,
