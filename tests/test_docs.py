@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from jaxreg import cli
-from jaxreg.experiment.schema import Variant
+from jaxreg.cli.schema import Variant
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,7 +20,7 @@ def blocks(page):
 )
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "_cache_compilations", lambda: None)
+    monkeypatch.setattr(cli.arguments, "_cache_compilations", lambda: None)
     names = {"__name__": "example"}
     for language, code in blocks(page):
         if language == "python":

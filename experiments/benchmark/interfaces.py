@@ -126,8 +126,8 @@ def bootstrap_calls(d):
 
 def command_calls(d):
     def read(name):
-        from jaxreg.experiment.reading import read_table
-        from jaxreg.experiment.schema import Reading
+        from jaxreg.io.keys import Reading
+        from jaxreg.io.reading import read_table
 
         return read_table(d.files / name, Reading())
 

@@ -96,7 +96,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from jaxreg.experiment.config import load_config
+    from jaxreg.cli.config import load_config
 
     overrides = _overrides(arguments)
     configs = [(file.stem, load_config(file, overrides)) for file in arguments.configs]
@@ -107,13 +107,13 @@ def _run(arguments: argparse.Namespace) -> int:
         from jaxreg.resampling.devices import join_processes
 
         join_processes(arguments.coordinator, arguments.processes, arguments.process_id)
-    from jaxreg.experiment.commands import run
+    from jaxreg.cli.commands import run
 
     return 0 if run(configs, arguments.out) else FAILED
 
 
 def _overrides(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
-    from jaxreg.experiment.config import parse_yaml
+    from jaxreg.cli.config import parse_yaml
 
     overrides = []
     for text in arguments.set:
@@ -129,8 +129,8 @@ def _overrides(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
 def _on_data(arguments: argparse.Namespace) -> int:
     from pydantic import ValidationError
 
-    from jaxreg.experiment import commands
-    from jaxreg.experiment.schema import Reading
+    from jaxreg.cli import commands
+    from jaxreg.io.keys import Reading
 
     try:
         reading = Reading(

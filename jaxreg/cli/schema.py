@@ -1,75 +1,15 @@
 """The keys of a config and their types. docs/config.md explains them."""
 
 import datetime
-from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import BeforeValidator, Field, model_validator
 
-from jaxreg.errors import suggestion
+from jaxreg.io.keys import Name, Names, Reading, Section, Whole, listed, one_of
 
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-def _whole(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _text(value: Any) -> Any:
-    return str(value) if type(value) in (int, float) else value
-
-
-def one_of(*names: str) -> Any:
-    def check(value: Any) -> Any:
-        if value not in names:
-            raise ValueError(f"{value!r} is not valid. {suggestion(value, names)}")
-        return value
-
-    return BeforeValidator(check)
-
-
-Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
-Name = Annotated[str, BeforeValidator(_text)]
-Names = Annotated[list[Name], BeforeValidator(_listed)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Strength = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Device = Annotated[str, one_of("cpu", "gpu")]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(strict=True, frozen=True)
-
-    @classmethod
-    def shorthand(cls, value: Any) -> Any:
-        """The mapping that a bare value stands for."""
-        return value
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, value: Any) -> Any:
-        value = cls.shorthand(value)
-        valid = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in value if isinstance(value, dict) else ():
-            if key not in valid:
-                context = {"key": key, "hint": suggestion(key, valid + cls.other_keys())}
-                raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
-        return value
-
-    @classmethod
-    def other_keys(cls) -> list[str]:
-        return []
-
-    def given(self, *leave_out: str) -> dict[str, Any]:
-        """The keys that the config sets, as keywords."""
-        return {k: v for k, v in self if k in self.model_fields_set and k not in leave_out}
-
-    def exactly_one(self, *keys: str) -> Any:
-        if sum(getattr(self, key) is not None for key in keys) != 1:
-            raise ValueError(f"give exactly one of {', '.join(keys)}.")
-        return self
 
 
 class Data(Section):
@@ -77,7 +17,7 @@ class Data(Section):
     simulate: Annotated[str, one_of("linear", "credit")] | None = None
     rows: Annotated[Whole, Field(ge=1, le=10_000_000)] = 1000
     seed: Whole = 0
-    coef: Annotated[list[float], Field(min_length=2, max_length=101)] = [1.0, 2.0, -1.0, 0.5]
+    coef: Annotated[list[float], Field(min_length=2, max_length=101)] = Field([1.0, 2.0, -1.0, 0.5])
     noise: Strength = 1.0
 
     @classmethod
@@ -221,22 +161,6 @@ class CrossValidation(Section):
         return {"folds": value} if type(value) is int else value
 
 
-class Reading(Section):
-    """How to read a data file, where that is not plain from the file itself."""
-
-    encoding: str = "utf-8-sig"
-    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    decimal: Annotated[str, one_of(".", ",")] | None = None
-    sheet: Name | None = None
-    header_row: Annotated[Whole, Field(ge=1)] | None = None
-    skip_footer: Whole | None = None
-    missing: Names | None = None
-    text: Names | None = None
-
-    def with_text(self, columns: Iterable[str]) -> "Reading":
-        return self.model_copy(update={"text": sorted({*(self.text or ()), *columns})})
-
-
 class Variant(Reading):
     """One model to run: a config after its variant's keys and its sweep's values are put in."""
 
@@ -244,7 +168,7 @@ class Variant(Reading):
     formula: str
     loss: Any = "squared"
     penalty: Penalty | None = None
-    constraints: Annotated[list[Constraint], BeforeValidator(_listed)] | None = None
+    constraints: Annotated[list[Constraint], BeforeValidator(listed)] | None = None
     solver: Solver = Solver.model_validate("auto")
     start: list[float] | dict[str, float] | None = None
     weights: Name | None = None

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from ruamel.yaml import YAML
 
+from jaxreg.cli.output import as_csv, as_json
+from jaxreg.cli.schema import Variant
+from jaxreg.cli.tasks import Task
 from jaxreg.errors import JaxregError
-from jaxreg.experiment.output import as_csv, as_json
-from jaxreg.experiment.schema import Variant
-from jaxreg.experiment.tasks import Task
 from jaxreg.model import saving
 from jaxreg.model.bootstrap import Bootstrap
 from jaxreg.model.comparison import score

@@ -11,6 +11,9 @@ import numpy as np
 
 from jaxreg import __version__, simulation
 from jaxreg.backend import float64
+from jaxreg.cli.config import Entry
+from jaxreg.cli.options import fit_options
+from jaxreg.cli.splitting import Split, split_rows
 from jaxreg.constraints import resolve
 from jaxreg.data.columns import column_of, holds_text
 from jaxreg.data.encoders import terms_of
@@ -19,10 +22,7 @@ from jaxreg.data.formula import learn
 from jaxreg.data.sample import RowOptions, parse_formula
 from jaxreg.data.sides import Side
 from jaxreg.errors import ConfigError
-from jaxreg.experiment.config import Entry
-from jaxreg.experiment.options import fit_options
-from jaxreg.experiment.reading import Table, read_table
-from jaxreg.experiment.splitting import Split, split_rows
+from jaxreg.io.reading import Table, read_table
 from jaxreg.losses import Loss
 from jaxreg.losses.tracing import trace_loss, trace_mean
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from jaxreg import constraints, penalties
+from jaxreg.cli import schema
+from jaxreg.cli.config import Entry
 from jaxreg.data.sample import RowOptions
 from jaxreg.errors import ConfigError, JaxregError, check_choice, suggestion
-from jaxreg.experiment import schema
-from jaxreg.experiment.config import Entry
 from jaxreg.intervals.methods import METHODS
 from jaxreg.losses import BUILT_IN, Loss, as_loss, built_in
 from jaxreg.resampling.devices import find_devices

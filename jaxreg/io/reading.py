@@ -17,9 +17,9 @@ import pyarrow.csv
 
 from jaxreg.data.columns import column_of
 from jaxreg.errors import DataError, listing, suggestion
-from jaxreg.experiment.cells import typed_columns
-from jaxreg.experiment.layout import body, clean_name, header_index, refuse_total
-from jaxreg.experiment.schema import Reading
+from jaxreg.io.cells import typed_columns
+from jaxreg.io.keys import Reading
+from jaxreg.io.layout import body, clean_name, header_index, refuse_total
 
 SEPARATORS = ("\t", ";", "|", ",")
 PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods")

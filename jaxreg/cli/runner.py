@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from jaxreg.backend import float64
+from jaxreg.cli.output import Folder, as_csv
+from jaxreg.cli.tasks import Task
+from jaxreg.cli.variant import result_files, run_variant
 from jaxreg.errors import ConfigError, JaxregError, JaxregWarning, listing
-from jaxreg.experiment.output import Folder, as_csv
-from jaxreg.experiment.tasks import Task
-from jaxreg.experiment.variant import result_files, run_variant
 from jaxreg.model.comparison import compare_scores, complete_rows, same_response
 from jaxreg.model.limits import shown
 from jaxreg.model.summary import Summary, printable
@@ -99,7 +99,7 @@ def _run(task: Task, folder: Folder | None) -> None:
     if folder is not None:
         files = result_files(task, result)
         if task.entry.variant.report:
-            from jaxreg.experiment.report import section  # matplotlib is slow to import
+            from jaxreg.cli.report import section  # matplotlib is slow to import
 
             files[SECTION] = section(result)
         folder.write(files, task.fingerprint)
@@ -117,7 +117,7 @@ def _overview(title: str, done: Finished, failures: dict[str, str]) -> dict[str,
         print(summary + "\n")
     sections = {name: f.read(SECTION) for name, (t, f) in done.items() if t.entry.variant.report}
     if sections:
-        from jaxreg.experiment.report import page
+        from jaxreg.cli.report import page
 
         lead = "\n".join(summary.html for _, summary in compared)
         files["report.html"] = page(title, lead, sections, failures)

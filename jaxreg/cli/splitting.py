@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxreg.cli.schema import Holdout, Variant
 from jaxreg.data import columns as col
 from jaxreg.errors import ConfigError
-from jaxreg.experiment.reading import Table
-from jaxreg.experiment.schema import Holdout, Variant
+from jaxreg.io.reading import Table
 from jaxreg.resampling.folds import spread_evenly
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxreg.experiment.schema import Reading
+from jaxreg.io.keys import Reading
 
 MISSING = (
     *("", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n", "?", ".", "-", "--", "–", "—"),

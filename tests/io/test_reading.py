@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import jaxreg
-from jaxreg.experiment.reading import read_table
-from jaxreg.experiment.schema import Reading
+from jaxreg.io.keys import Reading
+from jaxreg.io.reading import read_table
 
 CLEAN = "부채 비율,région,n\n1.5,Nord,1\n-0.25,Sud,20\n,Nord,3\n1234.5,Sud,4\n"
 EXPECTED = pd.DataFrame(

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
+from jaxreg.cli.schema import Variant
 from jaxreg.errors import ConfigError, JaxregError
-from jaxreg.experiment.schema import Variant
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxreg.errors import DataError
-from jaxreg.experiment.schema import Reading
+from jaxreg.io.keys import Reading
 
 TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|합계|총계", re.IGNORECASE)
 NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")

@@ -10,15 +10,15 @@ from typing import Any
 
 import pandas as pd
 
+from jaxreg.cli.options import load_loss
+from jaxreg.cli.output import as_csv
+from jaxreg.cli.runner import check_owner, run_tasks
+from jaxreg.cli.tasks import prepare
 from jaxreg.data.columns import holds_levels
 from jaxreg.errors import ConfigError
-from jaxreg.experiment.options import load_loss
-from jaxreg.experiment.output import as_csv
-from jaxreg.experiment.reading import PARQUET, WORKBOOKS, read_table
-from jaxreg.experiment.runner import check_owner, run_tasks
-from jaxreg.experiment.schema import Reading
-from jaxreg.experiment.tasks import prepare
 from jaxreg.files import write_whole
+from jaxreg.io.keys import Reading
+from jaxreg.io.reading import PARQUET, WORKBOOKS, read_table
 from jaxreg.model.saving import load
 
 STARTER = """\

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxreg import plots
-from jaxreg.experiment.variant import Result
+from jaxreg.cli.variant import Result
 
 MAX_OF_A_KIND = 6
 MAX_TERMS = 60

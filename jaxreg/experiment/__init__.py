@@ -1,1 +1,0 @@
-"""Experiments from a config: reading data, running variants, and writing results."""
