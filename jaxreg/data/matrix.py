@@ -1,0 +1,77 @@
+"""The design of a model as numeric columns and factor codes, which are never made dummies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+
+class Coded(NamedTuple):
+    """A term that holds a factor. Row i adds values[i] * coding[codes[i]] to the matrix."""
+
+    term: str
+    """The term of the formula, such as "zone" or "zone:age"."""
+    codes: np.ndarray
+    """Shape (rows,): integers of any width, from 0 to one less than the number of levels."""
+    values: np.ndarray | None
+    """Shape (rows,), float64, for a factor times a number. None means ones."""
+    coding: scipy.sparse.csr_array
+    """Shape (levels, width), over all the columns of the matrix."""
+    levels: Sequence[Any]
+    """A label for each code, for messages."""
+
+
+@dataclass(frozen=True)
+class ModelMatrix:
+    """The design without its intercept."""
+
+    numeric: np.ndarray | scipy.sparse.csr_array
+    """Shape (rows, k). It may be the user's own array, in any real type."""
+    positions: np.ndarray
+    """Shape (k,), increasing: the column of the matrix that each numeric column is."""
+    coded: tuple[Coded, ...]
+    width: int
+
+    @classmethod
+    def of(cls, numeric: np.ndarray | scipy.sparse.csr_array) -> "ModelMatrix":
+        """The matrix that has these numeric columns and no others."""
+        return cls(numeric, np.arange(numeric.shape[1]), (), numeric.shape[1])
+
+    def __len__(self) -> int:
+        return self.numeric.shape[0]
+
+    def dense(self) -> np.ndarray:
+        """Shape (rows, width). Where nothing is coded, this is `numeric` itself."""
+        numeric = self.numeric if isinstance(self.numeric, np.ndarray) else self.numeric.toarray()
+        if not self.coded:
+            return numeric
+        X = np.zeros((len(self), self.width), order="F")
+        X[:, self.positions] = numeric
+        for part in self.coded:
+            cells = part.coding[part.codes].tocoo()
+            scale = 1 if part.values is None else part.values[cells.row]
+            X[cells.row, cells.col] += cells.data * scale
+        return X
+
+    def take(self, rows: np.ndarray | slice) -> "ModelMatrix":
+        """Some rows, by position or by a mask. Terms that shared their codes still do."""
+        distinct = {id(part.codes): part.codes for part in self.coded}
+        taken = {key: codes[rows] for key, codes in distinct.items()}
+        coded = tuple(
+            part._replace(
+                codes=taken[id(part.codes)],
+                values=None if part.values is None else part.values[rows],
+            )
+            for part in self.coded
+        )
+        return replace(self, numeric=self.numeric[rows], coded=coded)
+
+    def __matmul__(self, coef: np.ndarray) -> np.ndarray:
+        """The product with coefficients of shape (width,) or (width, k)."""
+        total = self.numeric @ np.asarray(coef, np.float64)[self.positions]
+        for part in self.coded:
+            effects = (part.coding @ coef).take(part.codes, axis=0)
+            total += effects if part.values is None else (effects.T * part.values).T
+        return total
