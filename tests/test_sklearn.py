@@ -1,5 +1,6 @@
 import pickle
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn.model_selection import GridSearchCV
@@ -9,7 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxreg
 from jaxreg.sklearn import Classifier, Regressor
-from tests.support import ABC, quietly, table
+from tests.support import ABC, design, quietly, table
 
 
 @quietly
@@ -29,7 +30,26 @@ def test_a_search_over_a_pipeline_runs_in_parallel_and_pickles():
     np.testing.assert_allclose(pickle.loads(pickle.dumps(search)).predict_proba(X)[:, 1], expected)
 
 
-def test_a_regressor_takes_any_loss():
+@pytest.mark.parametrize(
+    ("loss", "y", "slope"),
+    [
+        ("squared", "real", lambda mean, y: mean - y),
+        ("poisson", "count", lambda mean, y: mean - y),
+        ("gamma", "amount", lambda mean, y: 1 - y / mean),
+        (jaxreg.losses.huber(1, scale=1), "real", lambda mean, y: (mean - y).clip(-1, 1)),
+        (lambda eta, y: jnp.cosh(eta - y), "real", lambda mean, y: np.sinh(mean - y)),
+    ],
+    ids=["squared", "poisson", "gamma", "huber", "own"],
+)
+def test_a_regressor_takes_any_loss(loss, y, slope):
+    frame = table()
+    X = frame[["a", "b", "c"]]
+    predicted = Regressor(loss).fit(X, frame[y]).predict(X)
+    gradient = slope(predicted, frame[y]) @ design(frame) / len(frame)
+    np.testing.assert_allclose(gradient, 0, atol=1e-6)
+
+
+def test_a_regressor_predicts_a_quantile():
     frame = table()
     model = Regressor(jaxreg.losses.quantile(0.9)).fit(frame[["a", "b", "c"]], frame.real)
     assert np.mean(frame.real <= model.predict(frame[["a", "b", "c"]])) == pytest.approx(

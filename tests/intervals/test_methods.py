@@ -82,8 +82,12 @@ def test_functions_and_predictions_get_intervals():
 
 def test_the_stated_noise_is_the_spread_of_a_limit_between_seeds():
     fit = bootstrap().fit
-    limits = [fit.bootstrap(1000, seed=seed).conf_int().lower for seed in range(30)]
-    assert_allclose(bootstrap().table().noise, np.std(limits, axis=0), 0.6)
+    tables = [fit.bootstrap(1000, seed=seed).table() for seed in range(200)]
+    spread = np.std([found[["lower", "upper"]] for found in tables], axis=0, ddof=1).max(axis=1)
+    ratio = np.mean([found.noise for found in tables], axis=0) / spread
+    # The noise is the greater of two rough estimates, one for each limit, which adds up to 15%.
+    # The spread over 200 seeds is itself known to 5%, and twice that is allowed.
+    assert ((ratio > 0.9) & (ratio < 1.25)).all()
 
 
 def test_a_long_run_in_slabs_gives_the_same_as_in_one_piece(monkeypatch):

@@ -1,7 +1,6 @@
 """Crosses every loss with every solver, penalty and constraint, against SciPy and cvxpy."""
 
 import functools
-import itertools
 
 import cvxpy as cp
 import jax.numpy as jnp
@@ -90,30 +89,30 @@ def least(name, penalty, constrained):
 
 
 @quietly
+@pytest.mark.parametrize("constrained", [False, True], ids=["free", "constrained"])
+@pytest.mark.parametrize("penalty", PENALTIES, ids=str)
+@pytest.mark.parametrize("solver", ["auto", "direct", "newton", "sgd"])
 @pytest.mark.parametrize("name", LOSSES)
-def test_each_combination_reaches_the_optimum_or_names_one_that_works(name):
+def test_it_reaches_the_optimum_or_names_a_pair_that_works(name, solver, penalty, constrained):
     loss, column, _ = LOSSES[name]
-    solvers = ("auto", "direct", "newton", "sgd")
-    for solver, penalty, constrained in itertools.product(solvers, PENALTIES, (False, True)):
-        case = f"{solver}, {penalty}, constrained={constrained}"
-        firth, lasso = bool(penalty and penalty.firth), bool(penalty and penalty.l1)
-        refused = (
-            (firth and name not in ("logistic", "poisson"))
-            or (solver == "direct" and (name != "squared" or lasso or constrained))
-            or (solver == "sgd" and (firth or lasso))
-        )
-        options = {"solver": solver, "penalty": penalty, "constraints": CONSTRAINTS * constrained}
-        call = functools.partial(
-            jaxreg.fit, FRAME[["a", "b", "c"]], FRAME[column], loss=loss, **options
-        )
-        if refused:
-            with pytest.raises(jaxreg.OptionError, match=r'solver="auto"|a ridge'):
-                call()
-            continue
-        coef = call().coef.to_numpy()
-        gap = objective(name, penalty, coef) - least(name, penalty, constrained)
-        allowed = 1e-9 if solver != "sgd" else 1e-3 if name in KINKED else 1e-7
-        assert abs(gap) <= allowed, case
-        if constrained:
-            assert (ORDER @ coef >= 0).all(), case
-            assert EQUAL @ coef == pytest.approx(0.05, abs=1e-9), case
+    firth, lasso = bool(penalty and penalty.firth), bool(penalty and penalty.l1)
+    refused = (
+        (firth and name not in ("logistic", "poisson"))
+        or (solver == "direct" and (name != "squared" or lasso or constrained))
+        or (solver == "sgd" and (firth or lasso))
+    )
+    options = {"solver": solver, "penalty": penalty, "constraints": CONSTRAINTS * constrained}
+    call = functools.partial(
+        jaxreg.fit, FRAME[["a", "b", "c"]], FRAME[column], loss=loss, **options
+    )
+    if refused:
+        with pytest.raises(jaxreg.OptionError, match=r'solver="auto"|a ridge'):
+            call()
+        return
+    coef = call().coef.to_numpy()
+    gap = objective(name, penalty, coef) - least(name, penalty, constrained)
+    allowed = 1e-9 if solver != "sgd" else 1e-3 if name in KINKED else 1e-7
+    assert abs(gap) <= allowed
+    if constrained:
+        assert (ORDER @ coef >= 0).all()
+        assert EQUAL @ coef == pytest.approx(0.05, abs=1e-9)
