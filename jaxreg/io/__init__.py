@@ -1,1 +1,1 @@
-"""Files: reading tables as people save them, and the format of a saved model."""
+"""Reads data files, and reads and writes saved models."""

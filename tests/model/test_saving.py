@@ -1,7 +1,12 @@
+import contextlib
 import json
+import random
+import subprocess
+import sys
 from pathlib import Path
 
 import jax.numpy as jnp
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -73,3 +78,99 @@ def test_saving_never_overwrites_another_kind_of_file(tmp_path):
     with pytest.raises(jaxreg.ConfigError, match="left alone"):
         jaxreg.fit("real ~ a", table()).save(data)
     assert data.read_text() == "a,b\n"
+
+
+def test_a_loaded_model_is_saved_with_the_keys_and_values_of_version_1(tmp_path):
+    jaxreg.load(STORED / "version_1.json").save(tmp_path / "model.json")
+    written = json.loads((tmp_path / "model.json").read_text())
+    expected = json.loads((STORED / "version_1.json").read_text())
+    expected["predictors"]["text"], expected["reading"] = [], {}
+    assert written == expected
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in STORED.glob("kinds/*.json")))
+def test_each_kind_of_version_1_model_still_opens(name):
+    model, rows = jaxreg.load(STORED / f"kinds/{name}.json"), table(n=250)[:5]
+    new = rows[["a", "b"]].to_numpy() if name == "arrays" else rows
+    expected = pd.read_csv(STORED / "kinds/predictions.csv")[name]
+    assert_allclose(model.predict(new), expected, 1e-12)
+    assert all(term in model.summary() for term in model.terms)
+
+
+def places(value, path=()):
+    """The path to each value in a JSON document, and to the first items only of a long list."""
+    items = value.items() if isinstance(value, dict) else ()
+    for key, item in enumerate(value[:3]) if isinstance(value, list) else items:
+        yield (*path, key)
+        yield from places(item, (*path, key))
+
+
+REMOVED = object()
+
+
+def changed(path, value):
+    document = parent = json.loads((STORED / "version_1.json").read_text())
+    for key in path[:-1]:
+        parent = parent[key]
+    if value is REMOVED:
+        del parent[path[-1]]
+    else:
+        parent[path[-1]] = value
+    return json.dumps(document)
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        (("coef", "$array", 1), {"$float": "nan"}, "coef: .*not finite"),
+        (("coef", "$array", 1), "0.5", "valid number"),
+        (("coef", "shape"), [10**15], "cannot reshape"),
+        (("coef", "shape"), [11, 1], "coef has the shape"),
+        (("inference", "basis"), {"$array": [], "shape": [0, 10**12]}, "basis has the shape"),
+        (("inference", "tested", "terms", 0), [11], "a term that the model lacks"),
+        (("inference", "covariance"), REMOVED, "inference.covariance: Field required"),
+        (("loss", "name"), "cauchy", "no loss 'cauchy'"),
+        (("loss", "arguments"), {"power": 1.5}, "arguments must be"),
+        (("loss",), {"name": "tweedie", "arguments": {"power": 9}, "has_mean": True}, "power"),
+        (("predictors", "state", "scale(a)"), REMOVED, "has no state"),
+        (("predictors", "state", "scale(a)", "center"), REMOVED, "center: Field required"),
+        (("predictors", "levels", "band", 0), REMOVED, "factor 'band' disagree"),
+        (("predictors", "variables", 0), REMOVED, "'a'"),
+        (("reading",), {"decimal": ";"}, "reading.decimal"),
+    ],
+)
+def test_damage_is_named_when_the_file_is_read(tmp_path, path, value, message):
+    (tmp_path / "model.json").write_text(changed(path, value))
+    with pytest.raises(jaxreg.ConfigError, match=f"is damaged .*{message}"):
+        jaxreg.load(tmp_path / "model.json")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_mutated_file_is_refused_or_else_works(tmp_path):
+    text, rows = (STORED / "version_1.json").read_text(), pd.read_csv(STORED / "version_1.csv")
+    odd = [REMOVED, None, True, -1, 0, 10**400, 1e300, "", "x", [], [[]], {}, {"$float": "nan"}]
+    odd += [{"$array": [1.0], "shape": [1]}, {"$array": [], "shape": [0, 10**12]}]
+    draw, paths, file = random.Random(0), list(places(json.loads(text))), tmp_path / "model.json"
+    mutants = [changed(draw.choice(paths), draw.choice(odd)) for _ in range(300)]
+    mutants += [text[: draw.randrange(len(text) - 2)] for _ in range(20)]
+    n_refused = 0
+    for mutant in mutants:
+        file.write_text(mutant)
+        try:
+            model = jaxreg.load(file)
+        except jaxreg.ConfigError:
+            n_refused += 1
+            continue
+        assert np.shape(model.conf_int()) == (11, 2)
+        assert "Intercept" in model.summary()
+        with contextlib.suppress(jaxreg.DataError):  # Such as for a column that was renamed.
+            assert len(model.predict(rows)) == len(rows)
+    assert n_refused > len(mutants) / 2
+
+
+def test_a_plain_fit_imports_neither_pydantic_nor_formulaic():
+    program = (
+        "import sys, jaxreg; jaxreg.fit([[1.0], [2.0], [4.0]], [1.0, 3.0, 4.0]).summary();"
+        "sys.exit(bool({'pydantic', 'formulaic'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

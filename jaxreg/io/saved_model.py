@@ -1,0 +1,249 @@
+"""Version 1 of the saved format, key by key, and its reading and writing as JSON."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, ValidationError, model_validator
+
+from jaxreg.errors import ConfigError
+from jaxreg.files import write_whole
+from jaxreg.io.saved_encoder import SavedEncoder, SavedResponse
+from jaxreg.io.saved_values import (
+    FROM_LIST,
+    Array,
+    Count,
+    Finite,
+    FiniteArray,
+    Part,
+    require,
+    require_shape,
+    tagged,
+    untagged,
+)
+
+FORMAT, VERSION = "jaxreg-model", 1
+LOSS_ARGUMENTS: dict[str, set[str]] = {
+    "squared": set(),
+    "logistic": set(),
+    "probit": set(),
+    "poisson": set(),
+    "gamma": {"link"},
+    "tweedie": {"power"},
+    "negative_binomial": {"shape"},
+    "huber": {"k", "scale"},
+    "quantile": {"tau"},
+    "expectile": {"tau"},
+}
+"""The built-in losses. A file states every argument, so that it does not depend on a default."""
+
+
+class SavedLoss(Part):
+    name: str
+    arguments: dict[str, Finite | str | None] | None
+    """None for a user's own loss."""
+    has_mean: bool
+
+    @model_validator(mode="after")
+    def _is_known(self) -> Self:
+        if self.arguments is not None:
+            require(self.name in LOSS_ARGUMENTS, f"there is no loss {self.name!r}")
+            expected = LOSS_ARGUMENTS[self.name]
+            require(self.arguments.keys() == expected, f"its arguments must be {sorted(expected)}")
+        return self
+
+
+Source = str | Literal[True] | None
+"""A column's name, True for an array, or None if the fit had no such values."""
+
+
+class SavedRoles(Part):
+    weights: Source
+    frequency: Source
+    offset: Source
+    exposure: Source
+    cluster: Source | list[str]
+
+
+class SavedReading(Part):
+    missing: list[str] | None = None
+    decimal: Literal[".", ","] | None = None
+
+
+class SavedCovariance(Part):
+    matrix: Array
+    """Of the working coefficients. It is NaN where the fit has no standard errors."""
+    df: float
+    method: str
+
+
+class SavedStatistics(Part):
+    objective: float
+    loglik: float
+    aic: float
+    deviance: float
+    null_deviance: float
+    r_squared: float
+    dispersion: float
+
+
+class SavedGeometry(Part):
+    """A constrained minimum in working coefficients, with its inequalities `A @ step <= slack`."""
+
+    inverse: Array
+    covariance: Array
+    df: float
+    A: FiniteArray
+    slack: FiniteArray
+    multipliers: Array
+    chain: FiniteArray
+
+    def check_shapes(self, n_working: int) -> None:
+        n_inequalities = self.slack.size
+        require_shape("inverse", self.inverse, n_working, n_working)
+        require_shape("covariance", self.covariance, n_working, n_working)
+        require_shape("A", self.A, n_inequalities, n_working)
+        require_shape("slack", self.slack, n_inequalities)
+        require_shape("multipliers", self.multipliers, n_inequalities)
+        require_shape("chain", self.chain, n_inequalities)
+
+    @model_validator(mode="after")
+    def _is_finite_if_used(self) -> Self:
+        if np.isfinite(self.covariance).all():
+            finite = np.isfinite(self.inverse).all() and np.isfinite(self.multipliers).all()
+            require(finite, "it holds a value that is not finite")
+        return self
+
+
+class SavedBoundary(Part):
+    geometry: SavedGeometry
+    ranges: Array
+    """The least and the greatest feasible value of each term."""
+
+
+class SavedTests(Part):
+    chains: list[str]
+    terms: list[list[Count]]
+    """The positions of each chain's terms."""
+    statistics: Array
+    p_values: Array
+    free: Array
+    """The estimates without constraints."""
+
+    def check_shapes(self, n_terms: int) -> None:
+        require(len(self.terms) == len(self.chains), "its chains and their terms disagree")
+        known = all(position < n_terms for chain in self.terms for position in chain)
+        require(known, "a chain has a term that the model lacks")
+        require_shape("statistics", self.statistics, len(self.chains))
+        require_shape("p_values", self.p_values, len(self.chains))
+        require_shape("free", self.free, n_terms)
+
+
+class SavedInference(Part):
+    basis: FiniteArray
+    """Maps the working coefficients to the terms; shape (terms, working coefficients)."""
+    shrinks: bool
+    n_obs: Annotated[int, Field(ge=0)]
+    df_resid: float
+    covariance: SavedCovariance
+    statistics: SavedStatistics
+    active: list[str]
+    boundary: SavedBoundary | None
+    tested: SavedTests | None
+    settings: dict[str, float]
+    facts: list[Annotated[tuple[str, str], FROM_LIST]]
+    notes: list[str]
+
+    def check_shapes(self, n_terms: int) -> None:
+        n_working = self.basis.size // n_terms
+        require_shape("basis", self.basis, n_terms, n_working)
+        require_shape("covariance.matrix", self.covariance.matrix, n_working, n_working)
+        if self.boundary is not None:
+            self.boundary.geometry.check_shapes(n_working)
+            require_shape("ranges", self.boundary.ranges, 2, n_terms)
+        if self.tested is not None:
+            self.tested.check_shapes(n_terms)
+
+
+class SavedModel(Part):
+    format: str
+    version: int
+    terms: Annotated[list[str], Field(min_length=1)]
+    coef: FiniteArray
+    loss: SavedLoss
+    predictors: SavedEncoder
+    response: SavedResponse
+    columns: SavedRoles
+    reading: SavedReading = SavedReading()
+    inference: SavedInference
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        require(self.version == VERSION, f"there is no version {self.version}")
+        require(self.terms == self.predictors.terms, "its terms and its predictors disagree")
+        require_shape("coef", self.coef, len(self.terms))
+        self.inference.check_shapes(len(self.terms))
+        return self
+
+    def as_json(self) -> str:
+        """The text of the file, with one line for each key."""
+        lines = (
+            f"{json.dumps(key)}: {json.dumps(tagged(value), allow_nan=False)}"
+            for key, value in self.model_dump(exclude_unset=True).items()
+        )
+        return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+@contextmanager
+def blaming_damage(path: Path) -> Iterator[None]:
+    """Turn what goes wrong in making sense of a model's file into an error that names the file."""
+    try:
+        yield
+    except ConfigError:
+        raise
+    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
+        reason = _first_problem(error) if isinstance(error, ValidationError) else str(error)
+        raise ConfigError(
+            f"{path} is not a jaxreg model, or is damaged ({reason.rstrip('.')})."
+        ) from None
+
+
+def _first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    where, what = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+    return f"{where}: {what}" if where else what
+
+
+def read_model(path: Path) -> SavedModel:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"The model {path} cannot be read: {error.strerror}.") from None
+    with blaming_damage(path):
+        document = json.loads(content, object_hook=untagged)
+        require(isinstance(document, dict), "it is not a JSON object")
+        require(document.get("format") == FORMAT, "its format is another")
+        if isinstance(version := document.get("version"), int) and version > VERSION:
+            raise ConfigError(
+                f"{path} has format version {version}, and this jaxreg reads up to {VERSION}. "
+                "Upgrade jaxreg."
+            )
+        return SavedModel.model_validate(document)
+
+
+def write_model(model: SavedModel, path: Path) -> None:
+    """Write the file. It may replace another saved model, but no other kind of file."""
+    try:
+        if path.exists() and path.stat().st_size and not _is_model(path):
+            raise ConfigError(f"{path} exists and is not a jaxreg model, so it was left alone.")
+        write_whole({path: model.as_json()})
+    except OSError as error:
+        raise ConfigError(f"The model cannot be saved to {path}: {error.strerror}.") from None
+
+
+def _is_model(path: Path) -> bool:
+    with path.open("rb") as file:
+        return f'"format": "{FORMAT}"'.encode() in file.read(100)
