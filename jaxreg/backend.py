@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxreg.forks import refuse_after_fork
+
 Array: TypeAlias = Any
 """A NumPy array or scalar on the host, or a JAX array, perhaps traced."""
 
@@ -25,6 +27,7 @@ def float64() -> Iterator[None]:
 
     Solvers try points at which the loss overflows and then step back, so NaN is no error here.
     """
+    refuse_after_fork()
     with (
         jax.enable_x64(True),
         jax.default_matmul_precision("highest"),

@@ -38,7 +38,7 @@ class SeparationError(ConvergenceError):
 
 
 class DeviceError(JaxregError):
-    """A device is absent, or too small for the job."""
+    """A device is absent, too small for the job, or out of reach of a forked process."""
 
 
 class ConfigError(JaxregError, ValueError):
