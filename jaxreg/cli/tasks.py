@@ -4,7 +4,7 @@ import hashlib
 import importlib.metadata
 import json
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +17,9 @@ from jaxreg.cli.splitting import Split, split_rows
 from jaxreg.constraints import resolve
 from jaxreg.data.columns import column_of, holds_text
 from jaxreg.data.encoders import terms_of
-from jaxreg.data.expressions import check_formula
-from jaxreg.data.formula import learn
-from jaxreg.data.sample import RowOptions, parse_formula
-from jaxreg.data.sides import Side
+from jaxreg.data.formula.encoder import learn
+from jaxreg.data.formula.sides import Side, Sides
+from jaxreg.data.sample import ConfigFormula, sides_of
 from jaxreg.errors import ConfigError
 from jaxreg.io.reading import Table, read_table
 from jaxreg.losses import Loss
@@ -33,6 +32,7 @@ GROUP_COLUMNS = ("cluster", "bootstrap.cluster", "bootstrap.strata", "holdout.co
 
 class Task(NamedTuple):
     entry: Entry
+    formula: ConfigFormula
     options: dict[str, Any]
     split: Split
     group: str
@@ -82,28 +82,29 @@ class _Preparer:
         provenance: dict[str, Any] = {"versions": self.versions}
         with blaming("data"):
             table, provenance["data_sha256"] = self.table(entry, variant.data.file)
-        response, predictors = _check_columns(entry, table)
+        formula = ConfigFormula(variant.formula, [x for _, names in _roles(entry) for x in names])
+        sides = _check_columns(entry, formula, table)
         split = None
         if variant.holdout is not None and variant.holdout.data is not None:
             with blaming("holdout", "data"):
                 text = [name for name, column in table.frame.items() if holds_text(column)]
                 test, provenance["holdout_sha256"] = self.table(entry, variant.holdout.data, text)
-            _check_columns(entry, test)
+            _check_columns(entry, formula, test)
             split = Split(table.frame, test.frame)
         group = digest(provenance, variant.holdout, variant.cross_validation, variant.reading)
         if group not in self.splits:
             whole = [name for name in self.clusters if name in table.frame]
-            stratum = response.names(table.frame, {})[0][-1]
+            stratum = sides.response.columns[-1]
             with blaming("holdout" if variant.holdout else "cross_validation"):
                 self.splits[group] = split or split_rows(variant, table, stratum, whole)
         split = self.splits[group]
         if options["constraints"]:
-            _check_constraints(entry, predictors, split, options["constraints"])
+            _check_constraints(entry, sides.predictors, split, options["constraints"])
         with blaming("loss"):
-            loss = _loss_identity(options["loss"], len(response.terms))
+            loss = _loss_identity(options["loss"], len(sides.response.terms))
         rows = np.asarray(split.train.index if split.folds is None else split.folds).tobytes()
         fingerprint = digest(variant.model_dump(), group, rows, loss)
-        return Task(entry, options, split, group, provenance, fingerprint)
+        return Task(entry, formula, options, split, group, provenance, fingerprint)
 
 
 @float64()
@@ -120,34 +121,39 @@ def _loss_identity(loss: Loss, n_responses: int) -> list[Any]:
     return [facts, *(each.program.fingerprint for each in traced if each)]
 
 
-def _check_columns(entry: Entry, table: Table) -> tuple[Side, Side]:
-    """Refuse an unsafe formula, and a missing or doubtful column. Gives the formula's sides."""
-    variant, frame, blaming = entry.variant, table.frame, entry.source.blaming
+def _roles(entry: Entry) -> Iterator[tuple[str, list[str]]]:
+    """Each key that gives columns a role outside the formula, and those columns."""
     for key in NUMERIC_COLUMNS + GROUP_COLUMNS:
         *section, last = key.split(".")
-        value = getattr(getattr(variant, section[0]) if section else variant, last, None)
-        names = value if isinstance(value, list) else [value] if isinstance(value, str) else []
-        with blaming(*section, last):
+        value = getattr(
+            getattr(entry.variant, section[0]) if section else entry.variant, last, None
+        )
+        yield key, value if isinstance(value, list) else [value] if isinstance(value, str) else []
+
+
+def _check_columns(entry: Entry, formula: ConfigFormula, table: Table) -> Sides:
+    """Refuse an unsafe formula, and a missing or doubtful column. Gives the formula's sides."""
+    frame, blaming = table.frame, entry.source.blaming
+    for key, names in _roles(entry):
+        with blaming(*key.split(".")):
             for name in names:
                 column_of(frame, name, table.file)
             table.check(names if key in NUMERIC_COLUMNS else [])
-            table.check_codes(names if last in ("cluster", "strata") else [])
+            table.check_codes(names if key.endswith(("cluster", "strata")) else [])
     with blaming("formula"):
-        check_formula(variant.formula)
-        per_row = RowOptions(*(getattr(variant, key) for key in RowOptions._fields))
-        response, predictors = parse_formula(variant.formula, frame, variant.intercept, per_row)
-        for side in (response, predictors):
+        sides = sides_of(formula, frame.columns, entry.variant.intercept, ())
+        for side in sides:
             side.check_safe()
-            table.check([name for name in side.names(frame, {})[0] if name not in side.coded])
+            side.borrow(None, frame.columns)
+            table.check([name for name in side.columns if name not in side.coded])
             table.check_codes(side.coded)
-        if not response.names(frame, {})[0]:
+        if not sides.response.columns:
             raise ConfigError("the response uses no column.")
-    return response, predictors
+    return sides
 
 
 def _check_constraints(entry: Entry, predictors: Side, split: Split, constraints: Any) -> None:
     with entry.source.blaming("formula"):
-        rows = split.train.dropna(subset=predictors.names(split.train, {})[0])
-        encoder = learn(predictors, rows, {})[0]
+        encoder = learn(predictors, split.train)
     with entry.source.blaming("constraints"):
         resolve(constraints, terms_of(encoder), encoder.factors)

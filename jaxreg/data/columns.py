@@ -9,16 +9,16 @@ import pandas as pd
 from jaxreg.errors import DataError, suggestion
 
 
-def is_polars(value: object) -> bool:
-    return type(value).__module__.partition(".")[0] == "polars"
-
-
 def is_frame(value: object) -> bool:
-    return (
-        isinstance(value, pd.DataFrame | Mapping)
-        or hasattr(value, "column_names")
-        or (is_polars(value) and hasattr(value, "height"))
-    )
+    """Whether a value is a dict of columns, or a table of pandas, polars, Arrow or their kin."""
+    if isinstance(value, pd.DataFrame | Mapping):
+        return True
+    if isinstance(value, np.ndarray | pd.Series | list | tuple):
+        return False
+    import narwhals  # Those who have only pandas and NumPy need not wait for it.
+
+    # narwhals takes Arrow's tables, but not its batches.
+    return narwhals.dependencies.is_into_dataframe(value) or hasattr(value, "column_names")
 
 
 def as_frame(table: Any) -> pd.DataFrame:
@@ -34,12 +34,16 @@ def as_frame(table: Any) -> pd.DataFrame:
         except ValueError as error:
             raise DataError(f"The columns do not make a table: {error}.") from None
     elif not isinstance(table, pd.DataFrame):
-        table = table.to_pandas()
-        # Unordered levels come in order of appearance, which must not decide the baseline.
-        for name, column in table.select_dtypes("category").items():
-            if not column.cat.ordered:
-                table[name] = column.cat.reorder_categories(column.cat.categories.sort_values())
+        table = _in_order(table.to_pandas())
     return table if table.columns.inferred_type == "string" else table.rename(columns=str)
+
+
+def _in_order(table: pd.DataFrame) -> pd.DataFrame:
+    """Arrow's unordered levels come in order of appearance, which must not decide the baseline."""
+    for name, column in table.select_dtypes("category").items():
+        if not column.cat.ordered:
+            table[name] = column.cat.reorder_categories(column.cat.categories.sort_values())
+    return table
 
 
 def column_of(frame: pd.DataFrame, name: str, role: str = "The data") -> pd.Series:
@@ -66,11 +70,17 @@ def as_table(value: Any, role: str, frame: pd.DataFrame, labelled: bool) -> pd.D
         table = value.to_frame(role if value.name is None else str(value.name))
     elif is_frame(value):
         table = as_frame(value)
+    elif isinstance(value, pd.Index | pd.api.extensions.ExtensionArray):
+        table = pd.Series(value).to_frame(role)
+    elif hasattr(
+        value, "to_pandas"
+    ):  # A column of polars or Arrow, whose levels may have an order.
+        table = _in_order(pd.DataFrame({role: value.to_pandas()}))
     else:
-        array = np.asarray(value, dtype=object if _has_text(value) else None)
+        array = np.asanyarray(value, dtype=object if _has_text(value) else None)
         if array.ndim not in (1, 2):
             raise DataError(f"{role} must have one value a row, but has shape {array.shape}.")
-        table = pd.DataFrame(array, copy=False)
+        table = pd.DataFrame(array, copy=False)  # pandas makes gaps of masked values.
         table.columns = pd.Index([role] if table.shape[1] == 1 else [f"{role}{j}" for j in table])
     if len(table) != len(frame):
         raise DataError(f"{role} has length {len(table):,}, but the data have {len(frame):,} rows.")
@@ -118,8 +128,8 @@ def refuse_rows(bad: np.ndarray, column: pd.Series, problem: str) -> None:
         )
 
 
-def as_numbers(column: pd.Series) -> np.ndarray:
-    """A column as float64, with NaN for gaps. Text, dates and infinities are errors."""
+def as_floats(column: pd.Series) -> np.ndarray:
+    """A column as float64, with NaN for gaps. Text and dates are errors."""
     if column.dtype.kind in "mMc":
         raise DataError(
             f"Column {column.name!r} holds {column.dtype} values. Turn them into real numbers "
@@ -129,7 +139,14 @@ def as_numbers(column: pd.Series) -> np.ndarray:
     if column.dtype.kind not in "biuf":
         numbers = pd.to_numeric(column.astype(object), errors="coerce")
         refuse_rows((numbers.isna() & column.notna()).to_numpy(), column, "must hold numbers")
-    values = numbers.to_numpy(np.float64, na_value=np.nan)
+    if isinstance(numbers.dtype, np.dtype):
+        return numbers.to_numpy(np.float64)
+    return numbers.to_numpy(np.float64, na_value=np.nan)
+
+
+def as_numbers(column: pd.Series) -> np.ndarray:
+    """Like `as_floats`, where an infinity is an error too."""
+    values = as_floats(column)
     refuse_rows(np.isinf(values), column, "must be finite")
     return values
 
@@ -145,7 +162,9 @@ def holds_levels(column: pd.Series) -> bool:
 
 
 def holds_text(column: pd.Series) -> bool:
-    values = column.cat.categories if column.dtype == "category" else column
+    if column.dtype.kind in "biufmMc":
+        return False
+    values = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
     return pd.api.types.infer_dtype(values) == "string"
 
 

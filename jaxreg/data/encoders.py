@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxreg.data.columns import as_frame, as_numbers, column_of, holds_levels, is_frame
+from jaxreg.data.matrix import ModelMatrix
 from jaxreg.errors import DataError
 from jaxreg.threads import in_parallel
 
@@ -21,6 +22,12 @@ class Factor(NamedTuple):
     levels: list[Any]
     terms: list[str | None]
     ordered: bool
+
+
+class Encoded(NamedTuple):
+    X: ModelMatrix
+    missing: np.ndarray
+    """The rows in which a term is missing. What X holds there means nothing, and may be NaN."""
 
 
 class Encoder(Protocol):
@@ -42,8 +49,8 @@ class Encoder(Protocol):
     def text(self) -> tuple[str, ...]:
         """The variables that held text in the fit."""
 
-    def encode(self, data: Any) -> np.ndarray:
-        """The design without its intercept, with NaN in the rows that have a gap."""
+    def encode(self, data: Any) -> Encoded:
+        """The design of new rows, without its intercept."""
 
 
 def terms_of(encoder: Encoder) -> list[str]:
@@ -67,17 +74,33 @@ class Columns:
     def text(self) -> tuple[str, ...]:
         return ()
 
-    def encode(self, data: Any) -> np.ndarray:
+    def encode(self, data: Any) -> Encoded:
         if is_frame(data):
             frame = as_frame(data)
-            if self.named or set(self.names) <= set(frame.columns):
-                return numeric_matrix(frame, self.names)
-            data = numeric_matrix(frame, tuple(frame.columns))
+            by_name = self.named or set(self.names) <= set(frame.columns)
+            data = numeric_matrix(frame, self.names if by_name else tuple(frame.columns))
         X = as_matrix(data)
         if X.shape[1] != len(self.names):
             raise DataError(f"X has {X.shape[1]} columns, but the model has {len(self.names)}.")
-        missing_rows(X, self.names, pd.RangeIndex(len(X)))
-        return X
+        return Encoded(ModelMatrix.of(X), missing_rows(X, self.names, pd.RangeIndex(len(X))))
+
+
+def from_series(new: pd.Series, encoder: Encoder) -> pd.DataFrame | np.ndarray:
+    """A Series of new data as one row, or as the column of a model that has only that one."""
+    variables, labels = encoder.variables, {str(label) for label in new.index}
+    by_position = isinstance(encoder, Columns) and not encoder.named
+    numbered = by_position and new.index.dtype.kind in "iu"
+    if labels.issuperset(variables):
+        return pd.DataFrame([new.tolist()], pd.Index([new.name or 0]), new.index)
+    if len(variables) == 1 and (str(new.name) == variables[0] or numbered):
+        return new.to_numpy() if isinstance(encoder, Columns) else new.to_frame(variables[0])
+    if by_position and len(new) == len(variables):
+        return new.to_numpy()[None]
+    absent = next(name for name in variables if name not in labels)
+    raise DataError(
+        f"A Series is taken as one row, and this one has no entry {absent!r}. For several rows, "
+        "give a DataFrame."
+    )
 
 
 def numeric_matrix(frame: pd.DataFrame, names: tuple[str, ...]) -> np.ndarray:
@@ -94,13 +117,15 @@ def numeric_matrix(frame: pd.DataFrame, names: tuple[str, ...]) -> np.ndarray:
 
 
 def as_matrix(values: Any) -> np.ndarray:
-    """An array-like as a matrix of real numbers. A vector is one column."""
+    """An array-like as a real matrix. A vector is one column, and a masked value NaN."""
     if hasattr(values, "toarray"):
         values = values.toarray()
     try:
         X = np.asarray(values)
         if X.dtype.kind in "cmM":
             raise TypeError(f"it holds {X.dtype} values")
+        if np.ma.is_masked(values):
+            X = np.where(np.ma.getmaskarray(values), np.nan, X)
         X = X if X.dtype.kind in "iuf" else X.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise DataError(f"X must be a table of real numbers: {error}.") from None

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
+
+if TYPE_CHECKING:  # A fit of dense arrays need not wait for this import.
+    from scipy.sparse import csr_array
 
 
 class Coded(NamedTuple):
@@ -17,7 +19,7 @@ class Coded(NamedTuple):
     """Shape (rows,): integers of any width, from 0 to one less than the number of levels."""
     values: np.ndarray | None
     """Shape (rows,), float64, for a factor times a number. None means ones."""
-    coding: scipy.sparse.csr_array
+    coding: "csr_array"
     """Shape (levels, width), over all the columns of the matrix."""
     levels: Sequence[Any]
     """A label for each code, for messages."""
@@ -27,7 +29,7 @@ class Coded(NamedTuple):
 class ModelMatrix:
     """The design without its intercept."""
 
-    numeric: np.ndarray | scipy.sparse.csr_array
+    numeric: "np.ndarray | csr_array"
     """Shape (rows, k). It may be the user's own array, in any real type."""
     positions: np.ndarray
     """Shape (k,), increasing: the column of the matrix that each numeric column is."""
@@ -35,7 +37,7 @@ class ModelMatrix:
     width: int
 
     @classmethod
-    def of(cls, numeric: np.ndarray | scipy.sparse.csr_array) -> "ModelMatrix":
+    def of(cls, numeric: "np.ndarray | csr_array") -> "ModelMatrix":
         """The matrix that has these numeric columns and no others."""
         return cls(numeric, np.arange(numeric.shape[1]), (), numeric.shape[1])
 

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 from jaxreg.data.columns import as_numbers, column_of, holds_levels, refuse_rows
 from jaxreg.data.encoders import Encoder, numeric_matrix
+from jaxreg.data.levels import codes_in, factorize, match
 from jaxreg.errors import DataError, OptionError, listing, suggestion
 
 
@@ -45,7 +47,8 @@ class Outcome(NamedTuple):
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         """The response of new rows, with NaN for gaps."""
         if self.encoder is not None:
-            y = self.encoder.encode(frame)
+            X, missing = self.encoder.encode(frame)
+            y = np.where(missing[:, None], np.nan, X.dense())
         elif self.classes is not None and self.codes != self.classes:
             return mark_events(column_of(frame, self.columns[0]), self.classes)
         else:
@@ -54,14 +57,13 @@ class Outcome(NamedTuple):
 
 
 def encode_response(
-    table: pd.DataFrame, coding: Coding, encoder: Encoder | None = None
+    columns: Sequence[pd.Series], coding: Coding, encoder: Encoder | None = None
 ) -> Response:
-    """The response of a table without gaps: shape (rows,), or (rows, columns) for several."""
-    outcome = Outcome(tuple(table.columns), encoder=encoder)
-    if table.shape[1] > 1:
-        y = np.column_stack([as_numbers(column) for _, column in table.items()])
-        return Response(y, outcome)
-    column = table.iloc[:, 0]
+    """The response of columns without gaps: shape (rows,), or (rows, columns) for several."""
+    outcome = Outcome(tuple(str(column.name) for column in columns), encoder=encoder)
+    if len(columns) > 1:
+        return Response(np.column_stack([as_numbers(column) for column in columns]), outcome)
+    column = columns[0]
     classes = _classes(column, coding)
     if classes is not None:
         return Response(mark_events(column, classes), outcome._replace(classes=classes))
@@ -83,10 +85,20 @@ def encode_response(
 
 def mark_events(column: pd.Series, classes: tuple[Any, Any]) -> np.ndarray:
     """1 for the event, 0 for the other label, and NaN for a gap."""
-    others, events = ((column == label).to_numpy(bool, na_value=False) for label in classes)
-    gaps = column.isna().to_numpy()
-    refuse_rows(~(events | others | gaps), column, f"must be {classes[0]!r} or {classes[1]!r}")
-    return np.where(gaps, np.nan, events)
+    levels = factorize(column)
+    codes, gaps = codes_in(levels, classes), levels.codes < 0
+    refuse_rows((codes < 0) & ~gaps, column, f"must be {classes[0]!r} or {classes[1]!r}")
+    return np.where(gaps, np.nan, codes)
+
+
+def find_events(columns: Sequence[pd.Series], coding: Coding) -> np.ndarray | None:
+    """Which rows are events, in a response that may have gaps; None if it is not of that kind."""
+    known = columns[0].dropna()
+    try:
+        classes = _classes(known, coding) if len(columns) == 1 and len(known) else None
+    except DataError:  # If the rows that remain have the same fault, it is reported for them.
+        return None
+    return None if classes is None else mark_events(columns[0], classes) == 1
 
 
 def _few_values(y: np.ndarray) -> list[int]:
@@ -122,10 +134,10 @@ def _classes(column: pd.Series, coding: Coding) -> tuple[Any, Any] | None:
         return None
     if coding.event is None:
         return labels[0], labels[1]
-    if coding.event not in labels:
+    event = match([coding.event], labels)[0]
+    if event < 0:
         raise DataError(
             f"The event {coding.event!r} is not a label of {column.name!r}. "
             + suggestion(coding.event, labels)
         )
-    event = labels.index(coding.event)
     return labels[1 - event], labels[event]

@@ -1,11 +1,12 @@
-"""Version 1 of the saved encoders and response, and their conversion to and from the live ones."""
+"""The saved encoders and response, and their conversion to and from the live ones."""
 
 import ast
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 from pydantic import Field, field_validator, model_validator
 
 from jaxreg.data.encoders import INTERCEPT, Columns, Encoder, Factor
@@ -14,13 +15,14 @@ from jaxreg.errors import ConfigError
 from jaxreg.io.saved_values import FROM_LIST, Finite, FiniteArray, Part, require
 
 if TYPE_CHECKING:
-    from jaxreg.data.formula import Formula
+    from jaxreg.data.formula.encoder import Formula
+    from jaxreg.data.formula.sides import Side
 
 Scalar = str | bool | int | float | None
 Level = Scalar | Annotated[tuple[Scalar, ...], FROM_LIST]
 """A factor's level or a response's label. A value of any other type is kept as its text."""
 Term = Annotated[list[Annotated[tuple[str, bool], FROM_LIST]], Field(min_length=1)]
-"""A product of (expression, whether it is a bare column)."""
+"""A product of (expression, whether it is a bare column). An expression may be a plain number."""
 
 
 class ScaleState(Part):
@@ -97,6 +99,10 @@ class SavedFormula(Part):
     names: list[str]
     factors: list[SavedFactor]
     text: list[str] = Field(default_factory=list)
+    orders: dict[str, list[Level]] = Field(default_factory=dict)
+    """The categories of each ordered column that an expression computes with."""
+    rules: Literal[1, 2] = 1
+    """The version by whose rules it was fitted. A file of version 1 lacks this, and `orders`."""
 
     @property
     def terms(self) -> list[str]:
@@ -170,14 +176,13 @@ def _describe_formula(formula: "Formula") -> SavedFormula:
             "column first."
         )
     formula.side.check_safe()
+    learnt = formula.learnt
     return SavedFormula(
         kind="formula",
-        side=SavedSide(
-            terms=[list(term) for term in formula.side.terms], intercept=bool(formula.intercept)
-        ),
+        side=_describe_side(formula.side),
         variables=list(formula.variables),
-        levels={name: [_level(x) for x in levels] for name, levels in formula.levels.items()},
-        state=_without_numpy_scalars(formula.state),
+        levels={name: [_level(x) for x in levels] for name, levels in learnt.levels.items()},
+        state=_without_numpy_scalars(learnt.state),
         names=list(formula.names),
         factors=[
             SavedFactor(
@@ -190,7 +195,17 @@ def _describe_formula(formula: "Formula") -> SavedFormula:
             for factor in formula.factors
         ],
         text=list(formula.text),
+        orders={name: [_level(x) for x in order] for name, order in learnt.orders.items()},
+        rules=learnt.rules,  # type: ignore[arg-type]
     )
+
+
+def _describe_side(side: "Side") -> SavedSide:
+    terms = [
+        [(repr(term.scale), False)] * (term.scale != 1) + [(x.text, x.bare) for x in term.parts]
+        for term in side.terms
+    ]
+    return SavedSide(terms=terms, intercept=bool(side.intercept))
 
 
 def _level(value: Any) -> Any:
@@ -203,6 +218,8 @@ def _level(value: Any) -> Any:
 def _without_numpy_scalars(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_numpy_scalars(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_numpy_scalars(item) for item in value]
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -210,46 +227,72 @@ def restore_encoder(saved: SavedColumns | SavedFormula) -> Encoder:
     if isinstance(saved, SavedColumns):
         return Columns(names=tuple(saved.names), intercept=saved.intercept, named=saved.named)
     # A model without a formula need not wait for formulaic to be imported.
-    from jaxreg.data.formula import Formula
-    from jaxreg.data.sides import Side
+    from jaxreg.data.formula.encoder import restore
+    from jaxreg.data.formula.variables import Learnt
 
-    side = Side(
-        terms=tuple(tuple(term) for term in saved.side.terms), intercept=saved.side.intercept
-    )
+    side = _restore_side(saved.side, saved.variables)
     side.check_safe()
-    formula = Formula(
-        side=side,
-        variables=tuple(saved.variables),
+    side.borrow(None, saved.variables)
+    require(sorted(side.columns) == sorted(saved.variables), "its formula and variables disagree")
+    learnt = Learnt(
         levels=saved.levels,
-        state=saved.state,
-        names=tuple(saved.names),
-        factors=tuple(
-            Factor(name=f.name, column=f.column, levels=f.levels, terms=f.terms, ordered=f.ordered)
-            for f in saved.factors
-        ),
-        text=tuple(saved.text),
+        state={call: _state_of(call, saved) for call in _learning_calls(side)},
+        text=saved.text,
+        orders=saved.orders,
+        rules=saved.rules,
     )
-    _check_expressions(formula)
+    factors = tuple(
+        Factor(name=f.name, column=f.column, levels=f.levels, terms=f.terms, ordered=f.ordered)
+        for f in saved.factors
+    )
+    formula = restore(side, learnt, factors)
+    require(list(formula.names) == saved.names, "its formula does not give its terms")
     return formula
 
 
-def _check_expressions(formula: "Formula") -> None:
-    """See that each expression finds its columns, its levels and its transforms' states."""
-    from jaxreg.data.expressions import parse
+def _restore_side(saved: SavedSide, columns: list[str]) -> "Side":
+    from jaxreg.data.formula import sides
+    from jaxreg.data.formula.expression import bare_column, parse_expression
 
-    columns, _ = formula.side.names(pd.DataFrame(columns=list(formula.variables)), {})
-    require(sorted(columns) == sorted(formula.variables), "its formula and variables disagree")
-    for expression in (text for text, bare in formula.side.factors.items() if not bare):
-        tree = parse(expression).body
-        for node in ast.walk(tree):
-            match node:
-                case ast.Call(func=ast.Name(id="C")) if node is tree:
-                    require(expression in formula.levels, f"{expression} has no levels")
-                case ast.Call(func=ast.Name(id=name)) if name in STATES:
-                    # In a state's key, a name in backticks is rewritten as an identifier.
-                    start = f"{name}(" if "`" in expression else ast.unparse(node)
-                    found = any(call.startswith(start) for call in formula.state)
-                    require(found, f"{expression} has no state")
+    terms, known = [], set(columns)
+    for product in saved.terms:
+        parts, scale = [], 1.0
+        for text, bare in product:
+            part = bare_column(text) if bare else parse_expression(text, known)
+            if isinstance(part.tree, ast.Constant) and isinstance(part.tree.value, int | float):
+                scale *= part.tree.value
+            else:
+                # The terms keep the file's spelling, whatever this Python's would be.
+                parts.append(replace(part, text=text))
+        require(parts, "a term has no column")
+        terms.append(sides.Term(tuple(parts), scale))
+    return sides.Side(tuple(terms), saved.intercept)
+
+
+def _learning_calls(side: "Side") -> Iterator[str]:
+    from jaxreg.data.formula.transforms import LEARNERS
+
+    for expression in side.expressions:
+        for node in ast.walk(expression.tree):
+            if isinstance(node, ast.Call) and expression.bound(node.func, "library") in LEARNERS:
+                yield ast.unparse(node)
+
+
+def _state_of(call: str, saved: SavedFormula) -> dict[Any, Any]:
+    """The state of a call, whose key in version 1 has an identifier for each name in backticks.
+
+    That identifier ends in ten random letters if the data had a column of its name.
+    """
+    keys = [call] if call in saved.state else []
+    if not keys and saved.rules == 1:
+        pieces = call.split("`")
+        pattern = "".join(
+            "_?" + re.sub(r"\W", "_", piece) + "(_[a-z]{10})?" if i % 2 else re.escape(piece)
+            for i, piece in enumerate(pieces)
+        )
+        keys = [key for key in saved.state if re.fullmatch(pattern, key)]
+    require(keys, f"{call} has no state")
+    return saved.state[max(keys, key=len)]
 
 
 def describe_response(outcome: Outcome) -> SavedResponse:

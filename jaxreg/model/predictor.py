@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from jaxreg.data import columns as col
-from jaxreg.data.encoders import Encoder, terms_of
+from jaxreg.data.encoders import Encoder, from_series, terms_of
+from jaxreg.data.matrix import ModelMatrix
 from jaxreg.data.response import Outcome
-from jaxreg.data.sample import RowOptions, offsets
+from jaxreg.data.rows import RowOptions, offsets
 from jaxreg.errors import DataError, OptionError, check_between, check_choice
 from jaxreg.losses import Loss
 from jaxreg.losses.tracing import Mean
@@ -18,9 +19,9 @@ KINDS = ("mean", "linear", "rate", "class")
 
 
 class NewRows(NamedTuple):
-    X: np.ndarray
-    """Without the intercept."""
+    X: ModelMatrix
     offset: np.ndarray
+    """With NaN for a row that has a gap, here or in a term."""
     labels: pd.Index | None
 
 
@@ -43,7 +44,9 @@ class Predictor:
     def read(self, new: Any, kind: str, offset: Any = None, exposure: Any = None) -> NewRows:
         """Encode new data. An offset or exposure comes from its argument, or else its column."""
         check_choice("kind", kind, KINDS)
-        X = self.encoder.encode(new)
+        if isinstance(new, pd.Series):
+            new = from_series(new, self.encoder)
+        X, missing = self.encoder.encode(new)
         labelled = isinstance(new, pd.DataFrame)
         frame = col.as_frame(new) if col.is_frame(new) else pd.DataFrame(index=range(len(X)))
         per_row = {}
@@ -57,7 +60,7 @@ class Predictor:
             per_row[role] = col.as_column(values, role, frame, labelled)
         total, log_exposure = offsets(per_row, len(X))
         total = total if log_exposure is None else total + log_exposure
-        return NewRows(X, total, frame.index if labelled else None)
+        return NewRows(X, np.where(missing, np.nan, total), frame.index if labelled else None)
 
     def eta(self, rows: NewRows) -> np.ndarray:
         intercept = self.encoder.intercept

@@ -1,0 +1,261 @@
+"""One side of a formula as an encoder: it learns from the rows of a fit, and codes new ones."""
+
+import copy
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxreg.data import columns as col
+from jaxreg.data import limits
+from jaxreg.data.encoders import Columns, Encoded, Encoder, Factor
+from jaxreg.data.formula.assembly import assemble
+from jaxreg.data.formula.contrasts import Contrast
+from jaxreg.data.formula.expression import Expression
+from jaxreg.data.formula.layout import Layout, lay_out, sizes_of
+from jaxreg.data.formula.safety import is_safe
+from jaxreg.data.formula.sides import Side
+from jaxreg.data.formula.tracing import is_row_wise
+from jaxreg.data.formula.variables import UNSEEN, Groups, Learnt, Numbers, Reader, Variable
+from jaxreg.data.levels import Levels, codes_in
+from jaxreg.data.matrix import ModelMatrix
+from jaxreg.data.source import Source
+from jaxreg.errors import DataError
+
+FEW_LEVELS, IDENTIFIER_SHARE = 100, 0.9
+"""A factor with more levels than the first, and than that share of the rows, is an identifier."""
+LEAST_NUMBERS, NUMBERS_SHARE = 10, 0.8
+"""Text of which so many levels, and such a share, are numbers is numbers with a slip in them."""
+
+
+@dataclass(frozen=True)
+class Formula:
+    """The predictors of a formula, with the levels and the transforms' state learnt in the fit."""
+
+    side: Side
+    learnt: Learnt
+    layout: Layout
+    factors: tuple[Factor, ...]
+    borrowed: dict[str, Any] | None = None
+    """The names from the caller's scope, or None for a formula from a config or a file."""
+
+    @property
+    def intercept(self) -> bool:
+        return self.side.intercept
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.layout.names
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.side.columns
+
+    @property
+    def text(self) -> tuple[str, ...]:
+        return tuple(self.learnt.text)
+
+    @functools.cached_property
+    def _not_row_wise(self) -> list[str]:
+        """The expressions that would mean something else on new rows."""
+        return [
+            x.text
+            for x in self.side.expressions
+            if (x.names("value") or not is_safe(x)) and not is_row_wise(x, self.borrowed or {})
+        ]
+
+    def encode(self, data: Any) -> Encoded:
+        if self._not_row_wise:
+            raise DataError(
+                f"The formula term {self._not_row_wise[0]!r} depends on the other rows, or on an "
+                "array outside the data, or on code that cannot be followed row by row. It could "
+                "mean something else on new data. Use center() or scale(), which remember the fit, "
+                "or compute it as a column first."
+            )
+        source = Source(col.as_frame(data))
+        reader = Reader(source, self.learnt, self.borrowed)
+        readings = {x.text: reader.read(x) for x in self.side.expressions}
+        missing = np.zeros(len(source), bool)
+        for reading in readings.values():
+            missing |= False if reading.gaps is None else reading.gaps
+        numbers: dict[str, np.ndarray] = {}
+        codes = {}
+        for text, (variable, *_) in readings.items():
+            if isinstance(variable, Numbers):
+                numbers |= variable.columns
+                continue
+            codes[text] = codes_in(variable.levels, self.learnt.levels[text])
+            if (unseen := (codes[text] < 0) & ~missing).any():
+                like = pd.Series(index=source.frame.index, name=text)
+                col.refuse_rows(unseen, variable.levels.as_column(like), UNSEEN)
+            codes[text][missing] = 0
+        check = functools.partial(_check_finite, source.frame.index, missing)
+        try:
+            X = assemble(self.layout, numbers, codes, self.learnt.levels, len(source), check)
+        except KeyError:
+            raise DataError("The formula does not give the columns of the fit.") from None
+        return Encoded(X, missing)
+
+
+def restore(side: Side, learnt: Learnt, factors: tuple[Factor, ...]) -> Formula:
+    """The encoder of a safe, saved formula. A rehearsal on no rows finds what the file lacks."""
+    empty = {x: pd.Series(dtype=object if x in learnt.text else float) for x in side.columns}
+    rehearsed = replace(learnt, state=copy.deepcopy(learnt.state))
+    reader = Reader(Source(pd.DataFrame(empty)), rehearsed, None)
+    variables = {x.text: reader.read(x).variable for x in side.expressions}
+    for text, variable in variables.items():
+        if isinstance(variable, Groups) and text not in learnt.levels:
+            raise DataError(f"{text} has no levels")
+    if repr(rehearsed.state) != repr(learnt.state):
+        raise DataError("a transform would learn its state again from new rows")
+    limits.check_terms(sizes_of(side, variables, learnt), 0)
+    return Formula(side, learnt, lay_out(side, variables, learnt), factors)
+
+
+class Learner:
+    """One side of a formula on all the rows of a table, until the rows of the fit are known."""
+
+    def __init__(
+        self, side: Side, source: Source, scope: Mapping[str, Any] | None, used: np.ndarray
+    ) -> None:
+        """`scope` is None for a formula that may run no code. `used` marks the candidate rows."""
+        if scope is None:
+            side.check_safe()
+        borrowed = side.borrow(scope, source.frame.columns)
+        self.side, self.source, self.learnt, self.learnt_from = side, source, Learnt(), used
+        self._note_types()
+        self.reader = Reader(source, self.learnt, None if scope is None else borrowed)
+        self.readings = self.reader.read_all(side.expressions, used)
+
+    def _note_types(self) -> None:
+        computed = {
+            name
+            for x in self.side.expressions
+            if not x.bare and x.factor_column is None
+            for name in x.names("column")
+        }
+        for name in self.side.columns:
+            column = self.source.column(name)
+            if col.holds_text(column):
+                self.learnt.text.append(name)
+            if name in computed and getattr(column.dtype, "ordered", False):
+                self.learnt.orders[name] = column.dtype.categories.tolist()
+
+    @property
+    def gaps(self) -> dict[str, np.ndarray]:
+        """The rows in which each expression is missing, for those that have any."""
+        return {x.text: found.gaps for x, found in self.readings.items() if found.gaps is not None}
+
+    def columns(self) -> list[pd.Series]:
+        """The numeric columns of the expressions, as a response needs them, on all the rows."""
+        found = []
+        for variable, *_ in self.readings.values():
+            if isinstance(variable, Groups):
+                raise DataError("Write a response of labels as its bare column name, without C().")
+            found += [pd.Series(x, name=name, copy=False) for name, x in variable.columns.items()]
+        return found
+
+    def _variables(self, used: np.ndarray) -> dict[Expression, Variable]:
+        learning = [x for x, reading in self.readings.items() if reading.learns]
+        if learning and not np.array_equal(used, self.learnt_from):
+            self.learnt.state.clear()
+            self.readings |= self.reader.read_all(learning, used)
+            self.learnt_from = used
+        return {x: reading.variable for x, reading in self.readings.items()}
+
+    def finish(self, used: np.ndarray) -> tuple[Encoder, ModelMatrix]:
+        """The encoder and the design, both from the rows in `used` alone."""
+        side, learnt = self.side, self.learnt
+        rows = slice(None) if used.all() else used
+        index, variables = self.source.frame.index[rows], {}
+        numbers: dict[str, np.ndarray] = {}
+        levels: dict[str, Levels] = {}
+        for expression, variable in self._variables(used).items():
+            variables[text := expression.text] = variable
+            if isinstance(variable, Numbers):
+                numbers |= {name: values[rows] for name, values in variable.columns.items()}
+            else:
+                levels[text] = variable.levels.among(used)
+                _check_levels(expression, levels[text], index, self.source)
+                learnt.levels[text] = levels[text].labels.tolist()
+        check = functools.partial(_check_finite, index, None)
+        if side.is_bare and not levels:
+            limits.check_array(len(numbers))
+            X = np.empty((len(index), len(numbers)), order="F")
+            for column, (name, values) in zip(X.T, numbers.items()):
+                column[:] = values
+                check(name, column)
+            return Columns(tuple(numbers), side.intercept), ModelMatrix.of(X)
+        limits.check_terms(sizes_of(side, variables, learnt), len(index))
+        layout = lay_out(side, variables, learnt)
+        codes = {text: found.codes for text, found in levels.items()}
+        matrix = assemble(layout, numbers, codes, learnt.levels, len(index), check)
+        factors = _main_effects(layout, learnt, levels)
+        borrowed = None if self.reader.borrowed is None else dict(self.reader.borrowed)
+        return Formula(side, learnt, layout, factors, borrowed), matrix
+
+
+def learn(side: Side, frame: pd.DataFrame) -> Encoder:
+    """The encoder of a side that runs no code, from the rows in which it has no gap."""
+    used = np.ones(len(frame), bool)
+    learner = Learner(side, Source(frame), None, used)
+    for gaps in learner.gaps.values():
+        used = used & ~gaps
+    if not used.any():
+        raise DataError("There are no rows to fit: each has a missing value.")
+    return learner.finish(used)[0]
+
+
+def _check_finite(index: pd.Index, missing: np.ndarray | None, name: str, x: np.ndarray) -> None:
+    if not (finite := np.isfinite(x)).all():
+        bad = ~finite if missing is None else ~(finite | missing)
+        col.refuse_rows(bad, pd.Series(x, index, name=name), "must be finite")
+
+
+def _check_levels(expression: Expression, levels: Levels, index: pd.Index, source: Source) -> None:
+    """Refuse a factor that looks like an identifier, or like spoilt numbers."""
+    text, (codes, labels, _) = expression.text, levels
+
+    def refuse(bad: np.ndarray, problem: str) -> None:
+        col.refuse_rows(bad, levels.as_column(pd.Series(index=index, name=text)), problem)
+
+    if codes.min() < 0:
+        refuse(codes < 0, "must be finite")
+    plain = expression.bare and not isinstance(source.column(text).dtype, pd.CategoricalDtype)
+    # A thousand levels tell cheaply whether all of them are worth reading as numbers.
+    if plain and len(labels) > LEAST_NUMBERS and _numeric(labels[:: len(labels) // 1000 + 1]).any():
+        numeric = _numeric(labels)
+        if numeric.sum() >= LEAST_NUMBERS and NUMBERS_SHARE < numeric.mean() < 1:
+            problem = f"has text among its numbers (write C({text}) if it is a factor)"
+            refuse(~numeric[codes], problem)
+    if len(labels) > max(FEW_LEVELS, IDENTIFIER_SHARE * len(codes)):
+        raise DataError(
+            f"The factor {text!r} has {len(labels):,} levels in {len(codes):,} rows, so it "
+            "looks like an identifier, or like numbers held as text. Leave it out of the formula, "
+            "convert it to numbers, or pass it as cluster."
+        )
+
+
+def _numeric(labels: pd.Index) -> np.ndarray:
+    return pd.notna(pd.to_numeric(labels.to_numpy(object), errors="coerce"))
+
+
+def _main_effects(layout: Layout, learnt: Learnt, levels: dict[str, Levels]) -> tuple[Factor, ...]:
+    """The factors whose main effect is a dummy for each level, but perhaps the baseline."""
+    factors = []
+    for term, pieces in layout.pieces.items():
+        expression = term.parts[0]
+        if len(term.parts) > 1 or not pieces:
+            continue
+        contrast = pieces[0].parts[text := expression.text]
+        if isinstance(contrast, Contrast) and contrast.indicates and contrast.names:
+            terms = np.full(contrast.matrix.shape[0], None, object)
+            rows, columns = contrast.matrix.nonzero()
+            terms[rows] = np.array(contrast.names, object)[columns]
+            column = text if expression.bare else expression.factor_column or text
+            ordered = bool(levels[text].ordered)
+            factors.append(Factor(text, column, learnt.levels[text], terms.tolist(), ordered))
+    return tuple(factors)

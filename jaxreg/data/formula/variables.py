@@ -1,0 +1,218 @@
+"""The value of each expression on a table, as numbers or as levels, and where it has gaps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.materializers.types import FactorValues
+
+from jaxreg.data import columns as col
+from jaxreg.data import limits
+from jaxreg.data.formula.evaluation import Evaluation
+from jaxreg.data.formula.expression import Expression
+from jaxreg.data.formula.transforms import AsFactor
+from jaxreg.data.levels import DATE, Levels, as_text, codes_in, factorize
+from jaxreg.data.source import Source
+from jaxreg.errors import DataError
+
+UNSEEN = "has a level that the model was not fitted with"
+
+
+class Numbers(NamedTuple):
+    columns: dict[str, np.ndarray]
+    """Float64 values, by the name that each has in the design."""
+    spans_intercept: bool = False
+    """Whether the columns sum to one, so that the first can be left out as a baseline is."""
+
+    def gaps(self) -> np.ndarray:
+        return np.logical_or.reduce([np.isnan(values) for values in self.columns.values()])
+
+
+class Groups(NamedTuple):
+    levels: Levels
+    contrasts: Any = None
+    listed: Sequence[Any] | None = None
+    """The levels as `C(..., levels=)` lists them."""
+    spans_intercept: bool = True
+
+    def gaps(self) -> np.ndarray:
+        return self.levels.codes < 0
+
+
+Variable = Numbers | Groups
+
+
+@dataclass
+class Learnt:
+    """What a formula keeps of the rows that it was fitted to."""
+
+    levels: dict[str, list[Any]] = field(default_factory=dict)
+    """Those that occurred, by the text of each expression that is a factor."""
+    state: dict[str, dict] = field(default_factory=dict)
+    """By the text of each call that learns."""
+    text: list[str] = field(default_factory=list)
+    """The columns that held text."""
+    orders: dict[str, list[Any]] = field(default_factory=dict)
+    """The categories of each ordered column that an expression computes with."""
+    rules: int = 2
+    """1 for a model from a file of version 1, which was fitted with `True + True` as True, and
+    with no term for a level that starts with two underscores."""
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Evaluates expressions on one table: that of the fit, or new rows."""
+
+    source: Source
+    learnt: Learnt
+    borrowed: Mapping[str, Any] | None
+
+    def read_all(
+        self, expressions: Sequence[Expression], used: np.ndarray
+    ) -> "dict[Expression, Reading]":
+        """Evaluate the expressions of a fit, but stop once their columns are past the limits."""
+        readings, sizes, total = {}, {}, 0
+        for expression in expressions:
+            reading = readings[expression] = self.read(expression, used)
+            if isinstance(reading.variable, Numbers) and not expression.bare:
+                sizes[expression.text] = limits.TermSize((), len(reading.variable.columns))
+                total += len(reading.variable.columns)
+                if limits.is_too_large(total, len(self.source)):
+                    limits.check_terms(sizes, len(self.source))
+        return readings
+
+    def read(self, expression: Expression, used: np.ndarray | None = None) -> "Reading":
+        """Evaluate an expression. In the fit, `used` marks the rows to learn from."""
+        text, source = expression.text, self.source
+        if expression.bare:
+            column = source.column(text)
+            if text in self.learnt.levels if used is None else col.holds_levels(column):
+                return _reading(Groups(source.levels(text)))
+            return _reading(Numbers({text: col.as_floats(column)}))
+        # The column of C(column) goes to its levels as it stands, and is not converted first.
+        direct = expression.factor_column
+        evaluation = Evaluation(
+            expression,
+            lambda name: source.column(name) if name == direct else self._operand(name),
+            source.frame.index,
+            self.learnt.state,
+            self.borrowed,
+            used,
+            booleans_count=self.learnt.rules > 1,
+        )
+        try:
+            with np.errstate(all="ignore"):
+                value = evaluation.value(expression.tree)
+                groups = None
+                if isinstance(value, AsFactor) or used is not None or text in self.learnt.levels:
+                    groups = self._groups(expression, value, force=used is None)
+                variable = groups or self._numbers(text, value)
+        except DataError:
+            raise
+        except OverflowError:
+            raise DataError(f"The formula term {text!r} makes too large a number.") from None
+        except Exception as error:
+            raise DataError(f"The formula term {text!r} failed: {error}") from None
+        reading = _reading(variable)._replace(learns=evaluation.learns)
+        if reading.gaps is None:
+            return reading
+        # A NaN that no gap explains, such as log(-1), stays in and is refused as not finite.
+        explained = np.full(len(source), evaluation.runs_code) & (used is None or used)
+        for name in expression.names("column"):
+            explained |= source.column(name).isna().to_numpy()
+        return reading._replace(gaps=reading.gaps & explained)
+
+    def _operand(self, name: str) -> pd.Series:
+        """A column in the type that it had in the fit, whatever type it comes in."""
+        column = self.source.column(name)
+        if (order := self.learnt.orders.get(name)) is not None:
+            levels = self.source.levels(name)
+            codes = codes_in(levels, order)
+            col.refuse_rows((codes < 0) & (levels.codes >= 0), column, UNSEEN)
+            return Levels(codes, pd.Index(order), True).as_column(column)
+        if name in self.learnt.text:
+            return column if col.holds_levels(column) else as_text(column)
+        if column.dtype.kind in "mM" or isinstance(column.dtype, pd.CategoricalDtype):
+            return column
+        kind = pd.api.types.infer_dtype(column, skipna=True)
+        if kind == "boolean":
+            return column.astype("boolean" if column.hasnans else bool)
+        if kind in ("date", "datetime") or (kind == "string" and _holds_dates(column)):
+            return pd.to_datetime(column, format="ISO8601")
+        if kind != "string" and col.holds_levels(column):
+            return column
+        # Integers too, since their products and powers would overflow.
+        return pd.Series(col.as_floats(column), column.index, name=name, copy=False)
+
+    def _column(self, text: str, value: Any) -> pd.Series:
+        index = self.source.frame.index
+        if np.shape(value) != (len(index),):
+            raise DataError(f"The formula term {text!r} must give one value for each row.")
+        if isinstance(value, pd.Series):
+            if not value.index.equals(index) and not value.index.equals(pd.RangeIndex(len(index))):
+                raise DataError(f"The formula term {text!r} has another index than the data.")
+            value = value.array if not isinstance(value.dtype, np.dtype) else value.to_numpy()
+        return pd.Series(value, index, name=text, copy=False)
+
+    def _groups(self, expression: Expression, value: Any, force: bool) -> Groups | None:
+        """The value as a factor, unless it is numbers that nothing makes a factor of."""
+        if isinstance(value, FactorValues):
+            force |= value.__formulaic_metadata__.kind.value == "categorical"
+            value = value.__wrapped__
+        if not isinstance(value, AsFactor):
+            if isinstance(value, dict) or np.ndim(value) != 1:
+                return None
+            if not (force or col.holds_levels(self._column(expression.text, value))):
+                return None
+            value = AsFactor(value)
+        if (direct := expression.factor_column) is not None:
+            levels = self.source.levels(direct)
+        else:
+            levels = factorize(self._column(expression.text, value.data))
+            kinds = [self.source.column(name).dtype.kind for name in expression.names("column")]
+            if {"i", "u"} & set(kinds) and _are_whole(levels.labels):
+                levels = levels._replace(labels=levels.labels.astype(np.int64))
+        listed = None if value.levels is None else pd.Index(value.levels).tolist()
+        return Groups(levels, value.contrasts, listed, bool(value.spans_intercept))
+
+    def _numbers(self, text: str, value: Any) -> Numbers:
+        notes = getattr(value, "__formulaic_metadata__", None)
+        value = value.__wrapped__ if notes is not None else value
+        if isinstance(value, dict | pd.DataFrame):
+            columns = {f"{text}[{key}]": part for key, part in value.items()}
+        elif np.ndim(value) == 2:
+            keys = getattr(notes, "column_names", None) or range(np.shape(value)[1])
+            columns = {f"{text}[{key}]": part for key, part in zip(keys, np.asanyarray(value).T)}
+        else:
+            columns = {text: value}
+        if not columns:
+            raise DataError(f"The formula term {text!r} gives no column.")
+        floats = {
+            name: col.as_floats(self._column(name, getattr(part, "__wrapped__", part)))
+            for name, part in columns.items()
+        }
+        return Numbers(floats, getattr(notes, "spans_intercept", False))
+
+
+class Reading(NamedTuple):
+    variable: Variable
+    gaps: np.ndarray | None
+    """The rows in which the value is missing, or None if there are none."""
+    learns: bool = False
+
+
+def _reading(variable: Variable) -> Reading:
+    gaps = variable.gaps()
+    return Reading(variable, gaps if gaps.any() else None)
+
+
+def _holds_dates(column: pd.Series) -> bool:
+    return any(DATE.fullmatch(cell) for cell in column.dropna().iloc[:1])
+
+
+def _are_whole(labels: pd.Index) -> bool:
+    if labels.dtype.kind != "f":
+        return False
+    return bool(((labels % 1 == 0) & (np.abs(labels) < 2**63)).all())
