@@ -177,6 +177,6 @@ def _complete(events: Any, score: Any, weights: Any) -> np.ndarray:
         "weights": np.ones(len(frame)) if weights is None else weights,
     }
     table = pd.DataFrame({k: as_column(v, k, frame, labelled) for k, v in given.items()}).dropna()
-    y = encode_response(table[["events"]], Coding("logistic", (0, 1), True)).y
+    y = encode_response([table["events"]], Coding("logistic", (0, 1), True)).y
     rows = np.array([y, as_numbers(table["score"]), as_numbers(table["weights"])])
     return rows[:, rows[2] > 0]

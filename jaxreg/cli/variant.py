@@ -40,9 +40,9 @@ def _fit(task: Task, rows: pd.DataFrame) -> tuple[Fit, Path | None]:
     variant, options, found = task.entry.variant, task.options, None
     if variant.path is not None:
         shared = {key: value for key, value in options.items() if key not in NOT_FOR_PATH}
-        found = path(variant.formula, rows, **shared, **dict(variant.path))
+        found = path(task.formula, rows, **shared, **dict(variant.path))
         options = {**options, "penalty": found.penalty(found.best_alpha)}
-    return fit(variant.formula, rows, **options), found
+    return fit(task.formula, rows, **options), found
 
 
 def _score_fold(task: Task, held: np.ndarray, number: int) -> pd.DataFrame:

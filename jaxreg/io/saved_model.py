@@ -1,4 +1,4 @@
-"""Version 1 of the saved format, key by key, and its reading and writing as JSON."""
+"""The saved format, key by key, and its reading and writing as JSON."""
 
 import json
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ from jaxreg.io.saved_values import (
     untagged,
 )
 
-FORMAT, VERSION = "jaxreg-model", 1
+FORMAT, VERSION = "jaxreg-model", 2
 LOSS_ARGUMENTS: dict[str, set[str]] = {
     "squared": set(),
     "logistic": set(),
@@ -182,7 +182,7 @@ class SavedModel(Part):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        require(self.version == VERSION, f"there is no version {self.version}")
+        require(1 <= self.version <= VERSION, f"there is no version {self.version}")
         require(self.terms == self.predictors.terms, "its terms and its predictors disagree")
         require_shape("coef", self.coef, len(self.terms))
         self.inference.check_shapes(len(self.terms))

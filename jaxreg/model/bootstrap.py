@@ -310,7 +310,7 @@ class Bootstrap:
         n_parts = 1 if simultaneous else -(-len(known) * self.n_replicates // PREDICTION_CELLS)
         for part in np.array_split(known, n_parts) if len(known) else []:
             ones = np.ones((len(part), int(predictor.encoder.intercept)))
-            rows = np.hstack([ones, new_rows.X[part]]) @ self.fit.evidence.basis
+            rows = np.hstack([ones, new_rows.X.take(part).dense()]) @ self.fit.evidence.basis
             targets = Targets(eta[part], self._refits.mark(eta[part] + moves @ rows.T, rows), rows)
             ends[:, part] = self._limits(targets, level, method, eta_side, simultaneous)
         ends = np.maximum(ends, 0) if falling else ends

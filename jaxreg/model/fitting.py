@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxreg.backend import float64
 from jaxreg.constraints.text import term_index
-from jaxreg.data.sample import RowOptions
+from jaxreg.data.sample import RowOptions, read_sample
 from jaxreg.errors import (
     ConvergenceError,
     OptionError,
@@ -27,7 +27,7 @@ from jaxreg.losses.definition import RowFunction
 from jaxreg.losses.tracing import trace_mean
 from jaxreg.model.evidence import Evidence
 from jaxreg.model.fit import Fit
-from jaxreg.model.setup import Setup, read_sample, set_up
+from jaxreg.model.setup import Setup, coding_of, set_up
 from jaxreg.penalties import Penalty
 from jaxreg.resampling.devices import find_devices
 from jaxreg.solvers.choice import Request, solve
@@ -91,7 +91,7 @@ def fit(
     first_device = find_devices(device)[0]
     options = RowOptions(weights, frequency, offset, exposure, cluster)
     X, y = formula if X is None else X, data if y is None else y
-    sample = read_sample(X, y, chosen, intercept, event, options)
+    sample = read_sample(X, y, coding_of(chosen, event), intercept, options)
     penalty, formula = penalty or Penalty(), X if isinstance(X, str) else None
     solver = SGD() if solver == "sgd" else solver
     exact = not isinstance(solver, SGD)

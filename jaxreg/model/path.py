@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxreg.backend import float64
-from jaxreg.data.sample import RowOptions
+from jaxreg.data.sample import RowOptions, read_sample
 from jaxreg.errors import OptionError, check_between, check_choice, check_count, warn
 from jaxreg.inference.binding import user_coefficients
 from jaxreg.inference.estimate import Estimate
@@ -18,7 +18,7 @@ from jaxreg.losses.definition import RowFunction
 from jaxreg.model.evidence import Evidence
 from jaxreg.model.fit import Fit
 from jaxreg.model.fitting import minimize
-from jaxreg.model.setup import Setup, read_sample, set_up
+from jaxreg.model.setup import Setup, coding_of, set_up
 from jaxreg.model.summary import Summary
 from jaxreg.objective import derivatives
 from jaxreg.penalties import Penalty, elastic_net, lasso, ridge
@@ -153,7 +153,7 @@ def path(
         RowOptions(weights, frequency, offset, exposure, cluster),
     )
     X, y = formula if X is None else X, data if y is None else y
-    sample = read_sample(X, y, chosen, intercept, event, options)
+    sample = read_sample(X, y, coding_of(chosen, event), intercept, options, folds)
     formula, any_lasso = X if isinstance(X, str) else None, lasso(1, standardize=standardize)
     setup = set_up(sample, formula, options, chosen, any_lasso, constraints, devices[0])
     if not setup.penalty_scale.any():

@@ -7,17 +7,15 @@ import jax
 import numpy as np
 
 from jaxreg.constraints import System, resolve
-from jaxreg.data import sample as samples
+from jaxreg.data.matrix import ModelMatrix
 from jaxreg.data.response import Coding
 from jaxreg.data.sample import RowOptions, Sample
-from jaxreg.errors import ConstraintError, DataError, OptionError, listing, users_frame, warn
+from jaxreg.errors import ConstraintError, DataError, listing, warn
 from jaxreg.losses import Loss
 from jaxreg.losses.tracing import trace_loss
 from jaxreg.objective.conditioning import Design, condition
 from jaxreg.objective.problem import Problem, Relations, Ridge
 from jaxreg.penalties import Penalty
-
-MAX_TERMS = 20_000
 
 
 @dataclass(frozen=True)
@@ -60,19 +58,8 @@ class Setup:
         )
 
 
-def read_sample(
-    X: Any, y: Any, loss: Loss, intercept: bool, event: Any, options: RowOptions
-) -> Sample:
-    """The sample of a formula and a table, or of two arrays."""
-    coding = Coding(loss.name, loss.y_range, loss.binary and loss.arguments is not None, event)
-    if X is None or y is None:
-        raise OptionError("Give a formula and a table, or X and y.")
-    if not isinstance(X, str):
-        return samples.from_arrays(X, y, bool(intercept), options, coding)
-    # Besides columns, a formula may use the names where jaxreg was called.
-    frame = users_frame()[0]
-    scope = {**frame.f_globals, **frame.f_locals} if frame else {}
-    return samples.from_formula(X, y, intercept, options, coding, scope)
+def coding_of(loss: Loss, event: Any) -> Coding:
+    return Coding(loss.name, loss.y_range, loss.binary and loss.arguments is not None, event)
 
 
 def set_up(
@@ -85,9 +72,8 @@ def set_up(
     device: jax.Device,
     with_moments: bool = True,
 ) -> Setup:
-    terms, (n, width) = sample.terms, sample.X.shape
-    if width > MAX_TERMS:
-        raise DataError(f"The model has {width:,} columns, past the limit of {MAX_TERMS:,}.")
+    X = sample.X.dense()
+    terms, (n, width) = sample.terms, X.shape
     y, intercept = sample.response.y, sample.encoder.intercept
     if y.ndim > 1 and loss.arguments is not None:
         raise DataError(
@@ -102,11 +88,11 @@ def set_up(
     weights = np.ones(n) if sample.weights is None else sample.weights / weight_scale
     shares = counts / total if sample.weights is None else counts * weights / total
 
-    scale = _spreads(sample.X, shares) if penalty.standardize else np.ones(width)
+    scale = _spreads(X, shares) if penalty.standardize else np.ones(width)
     scale = np.r_[[0.0] * intercept, scale]
     ridge = np.sqrt(penalty.l2) * scale if penalty.shrinks else None
     target = y - sample.offset if loss.is_squared and with_moments else None
-    design = condition(sample.X, intercept, shares, sample.rounding, ridge, target)
+    design = condition(X, intercept, shares, sample.rounding, ridge, target)
     _report_redundant(design, terms, system)
     accelerated = None if device.platform == "cpu" else jax.device_put(design.X, device)
     problem = Problem(
@@ -122,7 +108,7 @@ def set_up(
     )
     columns = RowOptions(*(_column_name(value) for value in options))
     # The user's own array must not be held, since they may change it.
-    sample = replace(sample, X=design.centred[:0, intercept:])
+    sample = replace(sample, X=ModelMatrix.of(design.centred[:0, intercept:]))
     return Setup(sample, formula, columns, design, problem, system, weight_scale, scale)
 
 

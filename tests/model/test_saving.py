@@ -63,7 +63,7 @@ def test_an_own_loss_with_a_mean_must_be_passed_again(tmp_path):
     ("change", "message"),
     [
         (lambda text: text.replace("scale(a)", "open('x', 'w')"), "not allowed"),
-        (lambda text: json.dumps(json.loads(text) | {"version": 2}), "Upgrade jaxreg"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 99}), "Upgrade jaxreg"),
         (lambda text: text[:200], "damaged"),
     ],
 )
@@ -80,11 +80,12 @@ def test_saving_never_overwrites_another_kind_of_file(tmp_path):
     assert data.read_text() == "a,b\n"
 
 
-def test_a_loaded_model_is_saved_with_the_keys_and_values_of_version_1(tmp_path):
+def test_a_loaded_model_is_saved_with_the_values_of_its_version_1_file(tmp_path):
     jaxreg.load(STORED / "version_1.json").save(tmp_path / "model.json")
     written = json.loads((tmp_path / "model.json").read_text())
     expected = json.loads((STORED / "version_1.json").read_text())
-    expected["predictors"]["text"], expected["reading"] = [], {}
+    expected["predictors"] |= {"text": [], "orders": {}, "rules": 1}
+    expected |= {"version": 2, "reading": {}}
     assert written == expected
 
 
