@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from jaxreg import __version__
+from jaxreg.cli.interrupt import INTERRUPTED, NOTICE, exit_on_interrupt
 from jaxreg.errors import ConfigError, JaxregError
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT = 1, 2
 READING_FLAGS: dict[str, dict[str, Any]] = {
     "encoding": {"help": "of a text file, such as cp1252 (default: UTF-8)"},
     "separator": {"help": "between the cells of a text file"},
@@ -19,6 +20,11 @@ READING_FLAGS: dict[str, dict[str, Any]] = {
     "sheet": {"help": "of a workbook"},
     "header_row": {"type": int, "help": "the row with the column names, counted from 1"},
     "skip_footer": {"type": int, "help": "rows to leave out at the end"},
+    "row_names": {
+        "action": argparse.BooleanOptionalAction,
+        "help": "whether each row starts with a name that the header has no cell for",
+    },
+    "totals": {"choices": ["skip", "keep"], "help": "what to do with rows that total others"},
     "missing": {"action": "append", "help": "a spelling of a missing value; may be repeated"},
     "text": {
         "action": "append",
@@ -82,6 +88,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Without `argv` it is that of this process, which Ctrl-C then ends at once."""
+    if argv is None:
+        exit_on_interrupt()
     arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack the letters of a name.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -91,7 +100,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
-        print("Interrupted. Finished variants are kept; run again to go on.", file=sys.stderr)
+        print(NOTICE, file=sys.stderr)
         return INTERRUPTED
 
 

@@ -2,7 +2,6 @@
 
 import json
 import keyword
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,15 +9,16 @@ from typing import Any
 
 import pandas as pd
 
+from jaxreg.cli.claiming import claiming
 from jaxreg.cli.options import load_loss
-from jaxreg.cli.output import as_csv
-from jaxreg.cli.runner import check_owner, run_tasks
+from jaxreg.cli.output import as_csv, way_to
+from jaxreg.cli.runner import run_tasks
 from jaxreg.cli.tasks import prepare
 from jaxreg.data.columns import holds_levels
 from jaxreg.errors import ConfigError
 from jaxreg.files import write_whole
 from jaxreg.io.keys import Reading
-from jaxreg.io.reading import PARQUET, WORKBOOKS, read_table
+from jaxreg.io.reading import NOT_PLAIN_TEXT, read_table
 from jaxreg.model.saving import load
 
 STARTER = """\
@@ -47,10 +47,9 @@ MAX_STARTER_LEVELS = 30
 
 def run(configs: Sequence[tuple[str, Any]], out: Path) -> bool:
     """Run (name, entries) pairs, once all of them have passed their checks."""
-    prepared = [(name, prepare(entries)) for name, entries in configs]
-    for name, tasks in prepared:
-        check_owner(tasks, out / name)
-    succeeded = [run_tasks(tasks, out / name) for name, tasks in prepared]
+    runs = {out / name: prepare(entries) for name, entries in configs}
+    with claiming(runs):
+        succeeded = [run_tasks(tasks, folder) for folder, tasks in runs.items()]
     return all(succeeded)
 
 
@@ -63,14 +62,13 @@ def predict(
     keep: list[str],
     **options: Any,
 ) -> None:
-    if out is not None and out.suffix.lower() in PARQUET + WORKBOOKS:
+    if out is not None and out.suffix.lower() in NOT_PLAIN_TEXT:
         raise ConfigError(f"Predictions are written as CSV, so --out cannot end in {out.suffix}.")
+    if out is not None:
+        _check_new(out)
     fit = load(model, loss=None if loss is None else load_loss(loss, Path()))
     predictor = fit.predictor
-    try:
-        reading = Reading(**predictor.reading | reading.given())
-    except ValueError:
-        raise ConfigError(f"{model} is damaged: its reading keys are not valid.") from None
+    reading = Reading(**predictor.reading | reading.given())
     # What a cell means must not depend on which other rows the file happens to have.
     table = read_table(data, reading.with_text(predictor.encoder.text))
     factors = {factor.column for factor in predictor.encoder.factors}
@@ -78,11 +76,14 @@ def predict(
     table.check([name for name in used if name not in factors])
     predictions = fit.predict(table.frame, **options).rename("prediction")
     kept = [table.as_written(name) for name in keep]
-    _deliver(as_csv(pd.concat([*kept, predictions], axis=1).rename_axis("row")), out)
+    numbers = [name for name in keep if table.frame[name].dtype.kind in "iuf"]
+    _deliver(as_csv(pd.concat([*kept, predictions], axis=1).rename_axis("row"), numbers), out)
 
 
 def init(data: Path, out: Path | None, reading: Reading) -> None:
-    table, out = read_table(data, reading), out or Path(f"{data.stem}.yaml")
+    out = out or Path(f"{data.stem}.yaml")
+    _check_new(out)
+    table = read_table(data, reading)
     columns = dict(table.frame.items())
     response = list(columns)[-1]
     table.check([response])
@@ -96,7 +97,7 @@ def init(data: Path, out: Path | None, reading: Reading) -> None:
     formula = f"{_quoted(response)} ~ {' + '.join(map(_quoted, usable)) or 1}"
     text = STARTER.format(
         name=" ".join(out.name.split()),
-        data=_yaml(os.path.relpath(data.resolve(), out.resolve().parent)),
+        data=_yaml(way_to(data, out.resolve().parent)),
         reading="".join(f"{key}: {_yaml(value)}\n" for key, value in reading.given().items()),
         formula=_yaml(formula),
         left_out=f"# Left out, as constant, spoilt or like an ID: {_yaml(skipped)}\n"
@@ -124,12 +125,18 @@ def _yaml(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _deliver(text: str, out: Path | None) -> None:
-    if out is None:
-        sys.stdout.write(text.removeprefix("\ufeff"))
-    elif out.exists() or out.is_symlink():
+def _check_new(out: Path) -> None:
+    if out.exists() or out.is_symlink():
         raise ConfigError(
             f"{out} exists, so it is not overwritten. Move it, or choose another --out."
         )
+    if not out.parent.is_dir():
+        raise ConfigError(f"{out} cannot be written, since there is no folder {out.parent}.")
+
+
+def _deliver(text: str, out: Path | None) -> None:
+    if out is None:
+        sys.stdout.write(text.removeprefix("\ufeff"))
     else:
+        _check_new(out)  # Again, since the work may have taken long.
         write_whole({out: text})

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import ConstructorError, RoundTripConstructor
 
 from jaxreg.cli.schema import Variant
 from jaxreg.errors import ConfigError, JaxregError
@@ -96,6 +97,19 @@ def load_config(file: Path, overrides: Sequence[tuple[str, Any]] = ()) -> list[E
     return entries
 
 
+class _BadValue(ConstructorError):
+    """Text that has the form of a date or a number, but is none, such as 2024-02-30."""
+
+
+class _Constructor(RoundTripConstructor):
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, OverflowError) as error:
+            problem = f"{node.value!s:.80} is not a valid value ({error})"
+            raise _BadValue(problem=problem, problem_mark=node.start_mark) from None
+
+
 def parse_yaml(text: str, where: str, lines: dict[Keys, int] | None = None) -> Any:
     """Plain values from YAML 1.2, in which 1e-4 is a number. `lines` gets the line of each key."""
     budget, lines = itertools.count(), {} if lines is None else lines
@@ -118,8 +132,14 @@ def parse_yaml(text: str, where: str, lines: dict[Keys, int] | None = None) -> A
             f"{where}: {'.'.join(map(str, path))} has a YAML tag, which is not allowed."
         )
 
+    yaml = YAML()
+    yaml.Constructor = _Constructor
     try:
-        return plain(YAML().load(unicodedata.normalize("NFC", text).replace("\xa0", " ")), ())
+        return plain(yaml.load(unicodedata.normalize("NFC", text).replace("\xa0", " ")), ())
+    except _BadValue as error:
+        raise ConfigError(
+            f"{where}, line {error.problem_mark.line + 1}: {error.problem}."
+        ) from None
     except (YAMLError, RecursionError, TypeError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         line = f", line {mark.line + 1}" if mark else ""

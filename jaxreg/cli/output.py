@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -81,25 +82,36 @@ class Folder:
             name: old["files"].get(name, []) + new.get(name, []) for name in {*old["files"], *new}
         }
         texts = {self._ledger_path: json.dumps({"inputs": None, "files": either})}
-        write_whole(texts | {self.path / name: text for name, text in files.items()})
-        for name in old["files"].keys() - new.keys():
-            if self._is_ours(name, old):
-                (self.path / name).unlink()
+        outdated = [
+            self.path / n for n in old["files"].keys() - new.keys() if self._is_ours(n, old)
+        ]
+        write_whole(texts | {self.path / name: text for name, text in files.items()}, outdated)
         write_whole(
             {self._ledger_path: json.dumps({"inputs": inputs, "files": new}, sort_keys=True)}
         )
 
 
-def as_csv(table: pd.DataFrame) -> str:
-    """CSV in which a spreadsheet shows every name and label as text, never as a formula."""
+def way_to(file: Path, folder: Path) -> str:
+    """The path of a file from a folder, which stays the same if both are moved."""
+    try:
+        return os.path.relpath(file.resolve(), folder.resolve())
+    except ValueError:  # On Windows, no relative path leads to another drive.
+        return str(file.resolve())
+
+
+def as_csv(table: pd.DataFrame, numbers: Collection[str] = ()) -> str:
+    """CSV in which a spreadsheet shows every name and label as text, never as a formula.
+
+    `numbers` names the columns whose text is known to be numbers, which keep their signs bare.
+    """
 
     def inert(value: Any) -> Any:
         risky = isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS)
         return f"'{value}" if risky else value
 
     table = table.reset_index(allow_duplicates=True)
-    for j, kind in enumerate(table.dtypes):
-        if kind.kind == "O":
+    for j, (name, kind) in enumerate(table.dtypes.items()):
+        if kind.kind == "O" and name not in numbers:
             table.isetitem(j, table.iloc[:, j].map(inert))
     text = table.rename(columns=inert).to_csv(index=False, lineterminator="\n")
     # Without a byte-order mark, Excel misreads whatever is not ASCII.

@@ -1,7 +1,6 @@
 """Runs the variants of a config that are not yet finished, then compares them and reports."""
 
 import io
-import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,16 +12,20 @@ import numpy as np
 import pandas as pd
 
 from jaxreg.backend import float64
-from jaxreg.cli.output import Folder, as_csv
+from jaxreg.cli.output import Folder, as_csv, way_to
 from jaxreg.cli.tasks import Task
 from jaxreg.cli.variant import result_files, run_variant
-from jaxreg.errors import ConfigError, JaxregError, JaxregWarning, listing
+from jaxreg.errors import JaxregError, JaxregWarning, listing
 from jaxreg.model.comparison import compare_scores, complete_rows, same_response
 from jaxreg.model.limits import shown
 from jaxreg.model.summary import Summary, printable
 from jaxreg.resampling.devices import from_all_processes
 
 SECTION = ".section.html"
+EVERY_VARIANT_WRITES = (
+    *("coefficients.csv", "model.json", "metrics.json"),
+    *("run.json", "config.yaml", "summary.txt"),
+)
 Finished = dict[str, tuple[Task, Folder]]
 
 
@@ -34,7 +37,7 @@ def run_tasks(tasks: Sequence[Task], out: Path) -> bool:
     for task in tasks:
         name = task.entry.name
         folder = Folder(out / name, "fit")
-        current = _as_the_first_process_finds(leads and folder.is_current(task.fingerprint))
+        current = as_the_first_process_finds(leads and folder.is_current(task.fingerprint))
         try:
             if not current:
                 with _advice(name):
@@ -51,30 +54,34 @@ def run_tasks(tasks: Sequence[Task], out: Path) -> bool:
     if leads and done:
         with _advice(""):
             files = _overview(out.name, done, failures)
-            Folder(out, "overview").write(files, _way_to(tasks[0], out))
+            Folder(out, "overview").write(files, way_to(tasks[0].entry.source.file, out))
         print(f"Results are in {out}")
     return not failures
 
 
-def _way_to(task: Task, out: Path) -> str:
-    """From the results to their config, which stays the same if both are moved."""
-    return os.path.relpath(task.entry.source.file.resolve(), out.resolve())
+def variant_names(task: Task) -> list[str]:
+    """The files that running a variant will write."""
+    variant = task.entry.variant
+    optional = {
+        "replicates.csv": variant.bootstrap is not None,
+        "path.csv": variant.path is not None,
+        "history.csv": variant.solver.name == "sgd",
+        "held_out.csv": task.split.is_scored,
+        SECTION: variant.report,
+    }
+    return [*EVERY_VARIANT_WRITES, *(name for name, written in optional.items() if written)]
 
 
-def check_owner(tasks: Sequence[Task], out: Path) -> None:
-    """Refuse to replace the results of another config of the same name."""
-    way = Folder(out, "overview").inputs
-    if (
-        way
-        and way != _way_to(tasks[0], out)
-        and (other := (out.resolve() / way).resolve()).is_file()
-    ):
-        raise ConfigError(f"{out} holds the results of {other}. Move it, or choose another --out.")
+def overview_names(tasks: Sequence[Task]) -> list[str]:
+    """The files that will be written for a config as a whole."""
+    compares = any(task.split.is_scored for task in tasks)
+    reports = any(task.entry.variant.report for task in tasks)
+    return ["comparison.csv"] * compares + ["report.html"] * reports
 
 
 @float64()
-def _as_the_first_process_finds(answer: bool) -> bool:
-    """Only the first process sees the results, and all must skip the same variants."""
+def as_the_first_process_finds(answer: bool) -> bool:
+    """Only the first process sees the results, and all must take the same course."""
     return bool(from_all_processes(np.array([[float(answer)]]))[0].item())
 
 

@@ -56,6 +56,10 @@ def _from_cut(column: pd.Series, holdout: Holdout, table: Table) -> np.ndarray:
             pd.to_datetime(x, format="ISO8601", errors="coerce", utc=True)
             for x in (column.astype(str), str(holdout.start).removesuffix(".0"))
         )
+        if pd.isna(start):
+            raise ConfigError(
+                f"from must be a number or a date such as 2024-01-31, not {holdout.start!r}."
+            )
         col.refuse_rows(dates.isna().to_numpy(), column, "must hold dates written as 2024-01-31")
         later = (dates >= start).to_numpy()
     if later.all() or not later.any():

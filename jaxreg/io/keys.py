@@ -77,6 +77,8 @@ class Reading(Section):
     sheet: Name | None = None
     header_row: Annotated[Whole, Field(ge=1)] | None = None
     skip_footer: Whole | None = None
+    row_names: bool | None = None
+    totals: Annotated[str, one_of("skip", "keep")] | None = None
     missing: Names | None = None
     text: Names | None = None
 

@@ -3,7 +3,7 @@
 import collections
 import re
 import unicodedata
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,21 @@ import pandas as pd
 from jaxreg.errors import DataError
 from jaxreg.io.keys import Reading
 
-TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|합계|총계", re.IGNORECASE)
-NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")
+PROBE_ROWS = 200
+"""The header and the separator are found from so many rows at the top of a file."""
+NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
+FRACTION = re.compile(r"\s*[-+]?\d*[.,]\d+([eE][-+]?\d+)?\s*")
+
+
+class Grid(NamedTuple):
+    """What a text file or a sheet holds."""
+
+    cells: pd.DataFrame
+    """As text, from the header down, by row number."""
+    points_group: bool = False
+    """Whether in this kind of file a point may be a thousands mark."""
+    row_names: bool | None = None
+    """Whether each row starts with a name for which the header has no cell; None if unknown."""
 
 
 def clean_name(name: Any) -> str:
@@ -34,43 +47,57 @@ def header_index(rows: list[list[str]], options: Reading) -> int:
     # Row names have no header, so the first of the usual cells may be empty.
     needed = usual - {min(usual)} if len(usual) > 1 else usual
     full = next(i for i, cells in enumerate(filled) if cells >= needed)
-    here, above = (any(map(NUMBER.fullmatch, rows[i])) for i in (full, full - 1))
-    # Words in most cells above a row with numbers are a header that lacks a name or two.
-    if full and here and not above and len(filled[full - 1]) > len(usual) / 2:
-        return full - 1
+    # If that row has numbers, the header may be a row of words above it that lacks a name or two.
+    top = full
+    while top >= 0 and any(map(NUMBER.fullmatch, rows[top])):
+        top -= 1
+    cells = [rows[full][j] for j in sorted(filled[full])]
+    # A lone word is a title, unless the row below it does not even start with a name.
+    least = max(len(usual) / 2, 1 if NUMBER.fullmatch(cells[0]) else 2)
+    if top >= 0 and len(filled[top]) >= least:
+        return top
+    if sum(bool(FRACTION.fullmatch(cell)) for cell in cells) > len(cells) / 2:
+        raise DataError(
+            f"row {full + 1} holds numbers, where the names of the columns should be. Add a "
+            f"header or, if these are the names, set the key header_row to {full + 1}."
+        )
     return full
 
 
-def body(grid: pd.DataFrame, options: Reading) -> pd.DataFrame:
-    """The named columns of the rows below the header, trimmed, without blank rows or a footer."""
-    names = [clean_name(name) for name in grid.iloc[0]]
-    rows = grid.iloc[1:].apply(lambda column: column.str.strip()).set_axis(names, axis=1)
-    cells = (rows != "").sum(axis=1)
-    rows, cells = rows[cells > 0], cells[cells > 0]
+def body(grid: Grid, options: Reading) -> pd.DataFrame:
+    """The rows below the header, trimmed and named, without blank rows or a footer."""
+    names = [clean_name(name) for name in grid.cells.iloc[0]]
+    rows = grid.cells.iloc[1:].apply(lambda column: column.str.strip())
+    filled = (rows != "").to_numpy(bool)
+    counts = filled.sum(axis=1)
+    kept = counts > 0
     if options.skip_footer is not None:
-        rows = rows.iloc[: max(0, len(rows) - options.skip_footer)]
-    elif len(rows) > 1:
+        kept[np.flatnonzero(kept)[max(0, kept.sum() - options.skip_footer) :]] = False
+    elif (counts > 1).any():
         # Lone cells at the end, set off by a blank row, are notes.
-        end = cells.index[cells > 1].max()
-        if len(names) > 1 and cells.index[-1] > end and end + 1 not in cells.index:
-            rows = rows.loc[:end]
-    if rows.empty:
+        end = rows.index[counts > 1][-1]
+        if end + 1 not in rows.index[kept]:
+            kept &= rows.index <= end
+    if not kept.any():
         raise DataError("it has no rows below its header.")
-    return rows.loc[:, [bool(name) for name in names]]
+    if not kept.all():
+        rows, filled = rows[kept], filled[kept]
+    names = _aligned(names, filled, grid)
+    used = filled.any(axis=0) | np.array(names, bool)
+    return rows.set_axis(names, axis=1).loc[:, used]
 
 
-def refuse_total(frame: pd.DataFrame, cells: pd.DataFrame) -> None:
-    """Refuse a last row that is labelled as a total, or whose numbers are those above added up."""
-    labels = [cell for cell in cells.iloc[-1] if TOTAL.fullmatch(cell)]
-    labelled = any((cells == label).to_numpy(bool).sum() == 1 for label in labels)
-    adds_up = []
-    for _, column in frame.select_dtypes("number").items():
-        values = column.to_numpy(float, na_value=np.nan)
-        if abs(last := values[-1]) > 0:
-            several = np.count_nonzero(np.abs(values[:-1]) > 0) >= 5
-            adds_up.append(several and abs(np.nansum(values[:-1]) / last - 1) < 1e-4)
-    if len(frame) > 1 and (labelled or 2 * sum(adds_up) >= max(1, len(adds_up))):
+def _aligned(names: list[str], filled: np.ndarray, grid: Grid) -> list[str]:
+    """The names over their own columns. A header that stops short may lack either end."""
+    past = max((j + 1 for j, name in enumerate(names) if name), default=0)
+    if past == len(names) or not names[0]:
+        return names
+    if grid.row_names:
+        return ["", *names[:-1]]
+    if grid.row_names is None and filled[:, past].mean() > 0.5:
         raise DataError(
-            f"its last row ({frame.index[-1]}) looks like a total. Set skip_footer to 1 to "
-            "leave it out, or to 0 to keep it."
+            f"the header (row {grid.cells.index[0]}) ends one cell before the rows do. If each "
+            "row starts with a name, as R writes it, set the key row_names to true; if the last "
+            "column has no name, set it to false. Or check the keys separator and header_row."
         )
+    return names

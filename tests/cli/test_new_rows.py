@@ -78,3 +78,19 @@ def test_another_config_of_the_same_name_replaces_no_results(run, command):
     Path("other/c.yaml").write_text("data: ../data.csv\nformula: real ~ a\n")
     assert "holds the results of" in command("run", "other/c.yaml").err
     assert "b" in jaxreg.load(MODEL).terms
+
+
+def test_a_kept_negative_number_stays_a_number_and_a_formula_stays_text(run, command):
+    run("")
+    table()[:2].assign(owed=[-250.5, 100], note=["-1+cmd", "ok"]).to_csv("new.csv", index=False)
+    found = predictions(command, "--keep", "owed", "--keep", "note")
+    assert found.owed.tolist() == [-250.5, 100]
+    assert found.note.tolist() == ["'-1+cmd", "ok"]
+
+
+@pytest.mark.parametrize("term", ["I(band > 'm')", "I(band == other)"])
+def test_text_from_a_file_can_be_compared(run, term):
+    frame = table().assign(other=["low", "none"] * 125)
+    frame.to_csv("data.csv", index=False)
+    assert run("", formula=f"real ~ {term}").code == 0
+    assert_allclose(jaxreg.load(MODEL).coef, jaxreg.fit(f"real ~ {term}", frame).coef)

@@ -25,7 +25,8 @@ def read(tmp_path, content, **options):
 
 
 def assert_expected(frame):
-    pd.testing.assert_frame_equal(frame.reset_index(drop=True), EXPECTED, check_dtype=False)
+    found = frame.reset_index(drop=True).astype({"région": object})
+    pd.testing.assert_frame_equal(found, EXPECTED, check_dtype=False)
 
 
 SAVED = {
@@ -121,3 +122,10 @@ def test_points_between_tabs_may_group_thousands(tmp_path):
 
 def test_a_header_may_lack_a_name(tmp_path):
     assert list(read(tmp_path, "a,,c,d\n1,2,x,4\n5,6,y,8\n9,1,z,3\n")) == ["a", "c", "d"]
+
+
+def test_points_beside_quoted_decimal_commas_are_not_guessed(tmp_path):
+    text = 'rate,n\n"0,25",1.500\n"0,5",12\n'
+    with pytest.raises(jaxreg.DataError, match="key decimal"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, decimal=",").n.tolist() == [1500, 12]
