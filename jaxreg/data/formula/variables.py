@@ -132,6 +132,9 @@ class Reader:
             codes = codes_in(levels, order)
             col.refuse_rows((codes < 0) & (levels.codes >= 0), column, UNSEEN)
             return Levels(codes, pd.Index(order), True).as_column(column)
+        if isinstance(column.dtype, pd.CategoricalDtype) and col.holds_text(column):
+            # Text, which a categorical without an order would refuse to compare.
+            column = column.astype(column.dtype.categories.dtype)
         if name in self.learnt.text:
             return column if col.holds_levels(column) else as_text(column)
         if column.dtype.kind in "mM" or isinstance(column.dtype, pd.CategoricalDtype):
