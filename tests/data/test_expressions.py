@@ -189,6 +189,7 @@ def test_a_term_that_fills_a_gap_keeps_the_row(term, filled):
         *("bs(a, df=3, degree=0)", "poly(a, 2)", "scale(a):band", "band.str.startswith('m')"),
         *("C(np.digitize(a, [2, 4]))", "band.isin(['low'])", "C(a.astype(int) > 2)"),
         *("where(a > 3, 'up', 'down')", "I((a > 3) + (b > 0))", "center(bs(a, df=3))"),
+        *("clip(b, a_max=a)", "np.clip(a, min=b)"),
         *("np.select([a < 2, a < 4], [0, b], 1)", "C(band.str.upper())"),
     ],
 )
@@ -275,3 +276,11 @@ def test_a_later_change_to_the_caller_s_list_does_not_reach_the_fit():
     fit = jaxreg.fit("real ~ np.digitize(a, edges)", table())
     edges[0] = 3
     assert_allclose(fit.predict(table()), fit.predict())
+
+
+def test_a_masked_value_in_the_caller_s_scope_is_missing():
+    frame = table()
+    ages = np.ma.masked_less(frame.a.to_numpy(), 2)
+    with pytest.warns(jaxreg.JaxregWarning, match=f"{ages.mask.sum()} of 250 rows"):
+        fit = jaxreg.fit("real ~ np.log(ages)", frame)
+    assert_allclose(fit.coef, least_squares(frame.real[~ages.mask], np.log(ages.compressed())))

@@ -50,7 +50,7 @@ class Evaluation:
                 return self.column(binding.name)
             if binding.kind == "library":
                 return LIBRARY[binding.name]
-            return (self.borrowed or {})[binding.name]
+            return self._from_scope(binding.name)
         match node:
             case ast.Constant():
                 return node.value
@@ -73,6 +73,11 @@ class Evaluation:
             case ast.Subscript():
                 return self.operand(node.value)[self.value(node.slice)]
         return self.run_python(node)
+
+    def _from_scope(self, name: str) -> Any:
+        value = (self.borrowed or {})[name]
+        self.runs_code |= operations.has_rows(value, len(self.index))  # It may have gaps.
+        return np.ma.filled(value.astype(float), np.nan) if np.ma.isMaskedArray(value) else value
 
     def operand(self, node: ast.expr) -> Any:
         value = self.value(node)
@@ -161,6 +166,10 @@ class Evaluation:
         """Call a function. NumPy's keep gaps as gaps, and the caller's own see them."""
         if function is np.where and len(args) == 3 and not keywords:
             return operations.where(args[0], args[1], args[2], self.index)
+        if function is np.clip:  # A limit may be a column, whose rows must go with the others'.
+            unnamed = ("a", "a_min", "a_max")[len(args) :]
+            named = [keywords.pop(x, keywords.pop(x.removeprefix("a_"), None)) for x in unnamed]
+            args = [*args, *named]
         is_ufunc = isinstance(function, np.ufunc)
         if is_ufunc or function is np.clip:
             # NumPy would take one more argument as the place to write its result.

@@ -33,7 +33,7 @@ from jaxreg.data.limits import MAX_COLUMNS
 from jaxreg.errors import DataError, suggestion
 
 MAX_LENGTH = 100_000
-MAX_PRODUCTS = 20 * MAX_COLUMNS
+MAX_PRODUCTS = 100 * MAX_COLUMNS
 """How many products of terms a formula may need for its expansion: about a second's work."""
 FROM_R = {
     "offset": "Pass offset= or exposure= instead.",
