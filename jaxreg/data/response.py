@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxreg.data.columns import as_numbers, column_of, holds_levels, refuse_rows
-from jaxreg.data.encoders import Encoder, numeric_matrix
+from jaxreg.data.encoders import Encoder
 from jaxreg.data.levels import codes_in, factorize, match
 from jaxreg.errors import DataError, OptionError, listing, suggestion
 
@@ -52,7 +52,7 @@ class Outcome(NamedTuple):
         elif self.classes is not None and self.codes != self.classes:
             return mark_events(column_of(frame, self.columns[0]), self.classes)
         else:
-            y = numeric_matrix(frame, self.columns)
+            y = np.column_stack([as_numbers(column_of(frame, name)) for name in self.columns])
         return y[:, 0] if y.shape[1] == 1 else y
 
 
@@ -62,25 +62,29 @@ def encode_response(
     """The response of columns without gaps: shape (rows,), or (rows, columns) for several."""
     outcome = Outcome(tuple(str(column.name) for column in columns), encoder=encoder)
     if len(columns) > 1:
-        return Response(np.column_stack([as_numbers(column) for column in columns]), outcome)
+        return Response(np.column_stack([_in_range(column, coding) for column in columns]), outcome)
     column = columns[0]
     classes = _classes(column, coding)
     if classes is not None:
         return Response(mark_events(column, classes), outcome._replace(classes=classes))
     if coding.event is not None:
         raise OptionError(f"event= is for a binary loss and two labels, not for {column.name!r}.")
-    y = np.array(as_numbers(column))
-    low, high = coding.y_range
-    if low == sys.float_info.min:
-        span = "above 0"
-    else:
-        span = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
-    refuse_rows((y < low) | (y > high), column, f"must be {span} for the {coding.loss} loss")
+    y = np.array(_in_range(column, coding))
     if not coding.labels and len(ends := _few_values(y)) == 2:
         outcome = outcome._replace(
             classes=tuple(column.iloc[ends].tolist()), codes=tuple(y[ends].tolist())
         )
     return Response(y, outcome)
+
+
+def _in_range(column: pd.Series, coding: Coding) -> np.ndarray:
+    y, (low, high) = as_numbers(column), coding.y_range
+    if low == sys.float_info.min:
+        span = "above 0"
+    else:
+        span = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+    refuse_rows((y < low) | (y > high), column, f"must be {span} for the {coding.loss} loss")
+    return y
 
 
 def mark_events(column: pd.Series, classes: tuple[Any, Any]) -> np.ndarray:

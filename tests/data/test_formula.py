@@ -90,3 +90,9 @@ def test_an_exposure_is_not_ignored_for_the_fitted_rows():
 def test_another_library_s_name_for_a_loss_points_to_ours():
     with pytest.raises(jaxreg.OptionError, match="Did you mean 'logistic'"):
         jaxreg.fit("event ~ a", table(), loss="binomial")
+
+
+def test_the_range_of_a_loss_holds_for_each_response_column():
+    loss = jaxreg.loss(lambda eta, y: (y[0] + y[1] - eta) ** 2, y_range=(0, None))
+    with pytest.raises(jaxreg.DataError, match="'real' must be at least 0"):
+        jaxreg.fit("count + real ~ a", table(), loss=loss)
