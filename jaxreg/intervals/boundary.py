@@ -3,6 +3,20 @@
 Each starts as the likelihood ratio interval of the objective's quadratic expansion, at a fifth of
 the error rate. It is cut back to the ordinary `estimate +/- z * se`, and then widened by the bias
 that the constraints would cause if the truth lay on all those that are not clearly slack.
+
+For a step d from the constrained minimum, with Hessian H and multipliers m, the expansion is
+
+    q(d) = d @ H @ d / 2 - m @ A @ d,    for A @ d <= slack.
+
+For a target c @ coef with standard error se, the distance to the upper limit is
+
+    min(z(tail) * se, max{c @ d : q(d) <= allowance}) + downward bias,
+    allowance = (z(tail / 5) * se)**2 / (2 * c @ inv(H) @ c),
+
+and that to the lower limit is the same for -c. Without inequalities, the maximum is
+z(tail / 5) * se. The combination is this project's own, and rests on `experiments/coverage.py`.
+
+Shapes: p coefficients, m inequalities, k targets.
 """
 
 import functools
@@ -15,46 +29,65 @@ from jaxreg.intervals.wald import critical
 from jaxreg.solvers.box_qp import BoxQP, active_set
 from jaxreg.solvers.linear import diagonal_scale
 
+PROFILE_TAIL_DIVISOR = 5
+"""The likelihood ratio is not chi-squared near a boundary, so it gets a stricter level."""
+SLACK_MARGIN, LEAST_CRITICAL = 1, 2
+"""A row is clearly slack at `max(z, 2) + 1` standard errors, so at 3 even for a low level."""
+SEARCH_STEPS, TILT_RANGE = 7, 1e4
+"""The tilt is bisected on a log scale, up to this multiple of the one for no inequalities. Each
+step costs a QP for every target, and stopping early can only widen an interval."""
 N_DRAWS = 256
+"""For the mean bias, which is a small part of a limit. Each draw costs a QP."""
 BATCH_CELLS = 4_000_000
+"""Of the m x m matrices that are solved at once: 32 MB."""
 
 
 class Geometry(NamedTuple):
     """A constrained minimum, in working coefficients, with its inequalities `A @ step <= slack`."""
 
     inverse: np.ndarray
-    """Of the Hessian, within the equalities."""
+    """Of the Hessian, within the equalities, shape (p, p)."""
     covariance: np.ndarray
-    """The sandwich at the constrained estimate, as if no inequality bound."""
+    """The sandwich at the constrained estimate, as if no inequality bound, shape (p, p)."""
     df: float
     A: np.ndarray
+    """Shape (m, p). The fields below have shape (m,)."""
     slack: np.ndarray
     multipliers: np.ndarray
     chain: np.ndarray
     """The number of each row's chain."""
 
     def near(self, tail: float) -> "Geometry":
-        """Without the rows that are clearly slack: a standard error beyond an interval's reach."""
-        margin = max(critical(tail, self.df), 2) + 1
+        """Without the rows that are clearly slack: a standard error beyond an interval's limit."""
+        margin = max(critical(tail, self.df), LEAST_CRITICAL) + SLACK_MARGIN
         errors = standard_errors(self.A, self.covariance)
         kept = ~(self.slack >= margin * errors)
         fields = ("A", "slack", "multipliers", "chain")
         return self._replace(**{name: getattr(self, name)[kept] for name in fields})
 
 
-def limits(geometry: Geometry, estimate: np.ndarray, rows: np.ndarray, tail: float) -> np.ndarray:
-    """Limits of `estimate`, which is `rows @ coef`, shape (2, k). Each is missed in `tail`."""
-    near, se = geometry.near(tail), standard_errors(rows, geometry.covariance)
-    reach = np.tile(critical(tail, near.df) * se, (2, 1))
+def limits(
+    geometry: Geometry, estimate: np.ndarray, contrasts: np.ndarray, tail: float
+) -> np.ndarray:
+    """Lower and upper limits, shape (2, k), each of which is missed with probability `tail`.
+
+    `estimate` is `contrasts @ coef`, and `contrasts` has shape (k, p).
+    """
+    near, se = geometry.near(tail), standard_errors(contrasts, geometry.covariance)
+    half_widths = np.tile(critical(tail, near.df) * se, (2, 1))
     if len(near.A) and np.isfinite(near.covariance).all():
-        across = rows @ near.inverse @ near.A.T
-        profile = _profile_reach(near, rows, across, critical(tail / 5, near.df) * se)
-        reach = np.maximum(np.fmin(reach, profile), 0) + _bias_bounds(near, across)
-    return estimate + np.array([[-1], [1]]) * reach
+        cross = contrasts @ near.inverse @ near.A.T
+        wald = critical(tail / PROFILE_TAIL_DIVISOR, near.df) * se
+        profile = _profile_half_widths(near, contrasts, cross, wald)
+        half_widths = np.maximum(np.fmin(half_widths, profile), 0) + _bias_bounds(near, cross)
+    return estimate + np.array([[-1], [1]]) * half_widths
 
 
 def project_all(Q: np.ndarray, r: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
-    """The multipliers, all at least 0, of the QP with this Q and each row of r."""
+    """For each row of r, the `x >= 0` that minimises `x @ Q @ x / 2 - r @ x`, shape (rows, m).
+
+    With `Q = A @ inv(H) @ A.T`, these are the multipliers that project a point on the feasible set.
+    """
     m = len(Q)
     start = np.zeros_like(r) if start is None else start
     size = max(1, BATCH_CELLS // m**2)
@@ -63,48 +96,62 @@ def project_all(Q: np.ndarray, r: np.ndarray, start: np.ndarray | None = None) -
     return np.vstack([active_set(BoxQP(Q, r[part], *box), start[part]).x for part in parts])
 
 
-def _profile_reach(
-    near: Geometry, rows: np.ndarray, across: np.ndarray, free_reach: np.ndarray
+def _profile_half_widths(
+    near: Geometry, contrasts: np.ndarray, cross: np.ndarray, wald: np.ndarray
 ) -> np.ndarray:
-    """How far each target can fall and rise before the expansion has risen by its allowance.
+    """How far each target can fall and rise before q has risen by its allowance, shape (2, k).
 
-    Tilting the objective by `t` times the target traces the profile, which is convex. So every `t`
-    gives an upper bound on the reach, and a search for the best one errs only on the safe side.
+    `cross` is `contrasts @ inv(H) @ A.T`, shape (k, m), and `wald` is the answer for no inequality.
+    For a tilt t > 0, the feasible step that minimises `q(d) - t * c @ d` is
+
+        d = inv(H) @ (t * c - A.T @ change),
+
+    where `change` is that of the multipliers. By Lagrangian duality the half-width is at most
+
+        c @ d + (allowance - q(d)) / t,
+
+    with equality where q(d) is the allowance. So a search over t errs only on the safe side.
     """
-    Q, held = near.A @ near.inverse @ near.A.T, near.multipliers
-    own = np.tile(variances(rows, near.inverse), 2)
-    across = np.vstack([-across, across])
-    least_tilt = np.nan_to_num(np.tile(free_reach, 2) / own, posinf=0)
-    allowance = least_tilt**2 * own / 2
-    low, high = np.zeros(len(own)), np.full(len(own), np.log(1e4))
-    reach, multipliers = np.full(len(own), np.inf), np.tile(held, (len(own), 1))
-    for _ in range(7):
+    Q, at_fit = near.A @ near.inverse @ near.A.T, near.multipliers
+    variance = np.tile(variances(contrasts, near.inverse), 2)
+    cross = np.vstack([-cross, cross])
+    least_tilt = np.nan_to_num(np.tile(wald, 2) / variance, posinf=0)
+    allowance = least_tilt**2 * variance / 2
+    low, high = np.zeros(len(variance)), np.full(len(variance), np.log(TILT_RANGE))
+    bound, multipliers = np.full(len(variance), np.inf), np.tile(at_fit, (len(variance), 1))
+    for _ in range(SEARCH_STEPS):
+        # The best tilt is usually near the least, so cut at a quarter until one proves too small.
         middle = (3 * low + high) / 4 if not low.any() else (low + high) / 2
         tilt = least_tilt * np.exp(middle)
-        multipliers = project_all(Q, tilt[:, None] * across + Q @ held - near.slack, multipliers)
-        change = multipliers - held
-        pushback, spread = np.sum(across * change, axis=1), change @ Q
-        moved = tilt * own - pushback
-        rise = (spread - tilt[:, None] * across) @ held
-        rise += (tilt**2 * own + np.sum(spread * change, axis=1)) / 2 - tilt * pushback
-        reach = np.fmin(reach, moved + (allowance - rise) / tilt)
+        multipliers = project_all(Q, tilt[:, None] * cross + Q @ at_fit - near.slack, multipliers)
+        change = multipliers - at_fit
+        cross_change, Q_change = np.sum(cross * change, axis=1), change @ Q
+        shift = tilt * variance - cross_change
+        rise = (Q_change - tilt[:, None] * cross) @ at_fit
+        rise += (tilt**2 * variance + np.sum(Q_change * change, axis=1)) / 2 - tilt * cross_change
+        bound = np.fmin(bound, shift + (allowance - rise) / tilt)
         low, high = np.where(rise < allowance, (middle, high), (low, middle))
-    return reach.reshape(2, -1)
+    return bound.reshape(2, -1)
 
 
-def _bias_bounds(near: Geometry, across: np.ndarray) -> np.ndarray:
+def _bias_bounds(near: Geometry, cross: np.ndarray) -> np.ndarray:
     """The most that each target is biased upward, and downward, shape (2, k).
 
-    Chains whose biases cancel if all bind might not all bind, so each side adds up its own.
+    If the truth lies on every row, the bias is `-cross @ mean(multipliers)`, where the multipliers
+    project normal noise of the estimate's covariance on the feasible set. Chains whose biases
+    cancel if all bind might not all bind, so each side adds up its own.
     """
     noise = normal_draws(near.A @ near.covariance @ near.A.T)
-    pushes = -across * project_all(near.A @ near.inverse @ near.A.T, noise).mean(axis=0)
-    by_chain = pushes @ (near.chain[:, None] == np.unique(near.chain))
+    by_row = -cross * project_all(near.A @ near.inverse @ near.A.T, noise).mean(axis=0)
+    by_chain = by_row @ (near.chain[:, None] == np.unique(near.chain))
     return np.array([np.maximum(side * by_chain, 0).sum(axis=1) for side in (1, -1)])
 
 
 def normal_draws(covariance: np.ndarray, n: int = N_DRAWS) -> np.ndarray:
-    """Fixed normal draws with this covariance, so that an interval is the same every time."""
+    """Fixed normal draws with this covariance, so that an interval is the same every time.
+
+    For a covariance of shape (m, m), the result has shape (max(n, 2 * m), m).
+    """
     scale = diagonal_scale(covariance)
     values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
     return _standard_draws(n, len(scale)) @ (vectors * np.sqrt(values.clip(0))) @ vectors.T * scale
