@@ -1,5 +1,6 @@
 """The errors and warnings that jaxreg raises, and helpers for wording them."""
 
+import bisect
 import difflib
 import numbers
 import sys
@@ -50,6 +51,8 @@ class JaxregWarning(UserWarning):
 
 
 INTERNAL_MODULES = ("jaxreg", "contextlib", "functools")
+SUGGESTION_WINDOW = 2_000
+"""Names that difflib can compare with a typo in a few hundredths of a second."""
 
 
 def users_frame() -> tuple[FrameType | None, int]:
@@ -76,7 +79,14 @@ def listing(names: Iterable[object], most: int = 10) -> str:
 def suggestion(name: object, valid: Iterable[object]) -> str:
     """A sentence with the valid name nearest to `name`, or with the valid names if none is near."""
     by_folded = {str(option).casefold(): str(option) for option in valid}
-    near = difflib.get_close_matches(str(name).casefold()[:200], by_folded, n=1)
+    typed, options = str(name).casefold()[:200], list(by_folded)
+    if len(options) > 3 * SUGGESTION_WINDOW:
+        # The levels of a huge factor: look before them, after them, and beside the name's place.
+        ordered, half = sorted(options), SUGGESTION_WINDOW // 2
+        place = bisect.bisect(ordered, typed)
+        beside = ordered[max(0, place - half) : place + half]
+        options = options[:SUGGESTION_WINDOW] + beside + options[-SUGGESTION_WINDOW:]
+    near = difflib.get_close_matches(typed, options, n=1)
     if near:
         return f"Did you mean {by_folded[near[0]]!r}?"
     return f"Choose from: {listing(by_folded.values(), 15)}."

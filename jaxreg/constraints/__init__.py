@@ -2,5 +2,6 @@
 
 from jaxreg.constraints.builders import Builder, decaying, inequalities, monotone
 from jaxreg.constraints.system import System, resolve
+from jaxreg.constraints.terms import Terms
 
-__all__ = ["Builder", "System", "decaying", "inequalities", "monotone", "resolve"]
+__all__ = ["Builder", "System", "Terms", "decaying", "inequalities", "monotone", "resolve"]

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxreg.constraints.text import Relation, Statement, term_index
+from jaxreg.constraints.terms import Terms
+from jaxreg.constraints.text import CONSTANT, Linear, Relation, Statement, check_size
 from jaxreg.data.encoders import Factor
 from jaxreg.errors import ConstraintError, check_choice, listing, suggestion
 
@@ -20,21 +22,20 @@ MAX_PATTERN_TERMS = 5_000
 class Builder:
     """A constraint that becomes chains of relations once the model's terms are known."""
 
-    def expand(self, terms: Sequence[str], factors: Sequence[Factor]) -> list[Statement]:
+    def expand(self, terms: Terms, factors: Sequence[Factor]) -> list[Statement]:
         raise NotImplementedError
 
-    def chain(self, names: Sequence[str | None], sign: str, terms: Sequence[str]) -> Statement:
+    def chain(self, names: Sequence[str | None], sign: str, terms: Terms) -> Statement:
         """`names[0] sign names[1] sign ...`, where None stands for 0."""
-        rows = np.zeros((len(names), len(terms)))
-        for row, name in zip(rows, names):
-            if name is not None:
-                row[term_index(name, terms, repr(self))] = 1 if sign == "<=" else -1
-        texts = [name or "0" for name in names]
-        relations = [
-            Relation(f"{a} {sign} {b}", row, 0.0)
-            for (a, b), row in zip(itertools.pairwise(texts), -np.diff(rows, axis=0))
-        ]
-        return Statement(f" {sign} ".join(texts), relations, repr(self))
+        check_size(len(names) - 1)
+        origin, texts, relations = repr(self), [name or "0" for name in names], []
+        for pair, (left, right) in zip(itertools.pairwise(names), itertools.pairwise(texts)):
+            gap: Linear = defaultdict(float)
+            for name, weight in zip(pair, (1, -1) if sign == "<=" else (-1, 1)):
+                if name is not None:
+                    gap[terms.position(name, origin)] += weight
+            relations.append(Relation.of(f"{left} {sign} {right}", gap))
+        return Statement(f" {sign} ".join(texts), relations, origin)
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +51,7 @@ class Decaying(Builder):
     def chains(self) -> list[list[str]]:
         return _expand_pattern(self.terms) if isinstance(self.terms, str) else [list(self.terms)]
 
-    def expand(self, terms: Sequence[str], factors: Sequence[Factor]) -> list[Statement]:
+    def expand(self, terms: Terms, factors: Sequence[Factor]) -> list[Statement]:
         sign = ">=" if self.sign > 0 else "<="
         return [self.chain([*names, None], sign, terms) for names in self.chains]
 
@@ -103,7 +104,7 @@ class Monotone(Builder):
     def __repr__(self) -> str:
         return f"monotone({self.column!r}, {self.direction!r})"
 
-    def expand(self, terms: Sequence[str], factors: Sequence[Factor]) -> list[Statement]:
+    def expand(self, terms: Terms, factors: Sequence[Factor]) -> list[Statement]:
         factor = next((f for f in factors if self.column in (f.name, f.column)), None)
         if factor is None:
             hint = suggestion(self.column, [f.column for f in factors]) if factors else ""
@@ -150,27 +151,32 @@ class Inequalities(Builder):
     def __repr__(self) -> str:
         return "inequalities(G, h)"
 
-    def expand(self, terms: Sequence[str], factors: Sequence[Factor]) -> list[Statement]:
-        names = terms if self.terms is None else self.terms
+    def expand(self, terms: Terms, factors: Sequence[Factor]) -> list[Statement]:
+        names = terms.names if self.terms is None else self.terms
         if self.G.shape[1] != len(names):
             raise ConstraintError(
                 f"{self!r}: G has {self.G.shape[1]} columns for {len(names)} terms "
                 f"({listing(names)}). Give it one for each, or name its columns with terms=."
             )
-        rows = np.zeros((len(self.G), len(terms)))
-        for name, column in zip(names, self.G.T):
-            rows[:, term_index(name, terms, repr(self))] += column
-        relations = [Relation(_label(r, h, terms), r, float(h)) for r, h in zip(rows, self.h)]
-        return [Statement(relation.label, [relation], repr(self)) for relation in relations]
+        positions, statements = terms.positions(names, repr(self)), []
+        for row, bound in zip(self.G, self.h):
+            gap: Linear = defaultdict(float, {CONSTANT: -bound})
+            for column in np.flatnonzero(row):
+                gap[positions[column]] += row[column]
+            relation = Relation.of("", gap)
+            label = _label(relation, terms)
+            statements.append(Statement(label, [relation._replace(label=label)], repr(self)))
+        return statements
 
 
-def _label(row: np.ndarray, bound: float, terms: Sequence[str]) -> str:
+def _label(relation: Relation, terms: Terms) -> str:
     parts = [
-        ("- " if weight < 0 else "+ ") + ("" if abs(weight) == 1 else f"{abs(weight):g} * ") + term
-        for weight, term in zip(row, terms)
-        if weight
+        ("- " if weight < 0 else "+ ")
+        + ("" if abs(weight) == 1 else f"{abs(weight):g} * ")
+        + terms.names[term]
+        for term, weight in zip(relation.terms, relation.weights)
     ]
-    return f"{' '.join(parts).removeprefix('+ ') or 0} <= {bound:g}"
+    return f"{' '.join(parts).removeprefix('+ ') or 0} <= {relation.bound:g}"
 
 
 def inequalities(G: Any, h: Any, terms: Sequence[str] | None = None) -> Builder:

@@ -2,17 +2,25 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxreg.constraints import feasible
 from jaxreg.constraints.builders import Builder
-from jaxreg.constraints.text import Statement, parse
+from jaxreg.constraints.feasible import Polyhedron
+from jaxreg.constraints.redundancy import MAX_SEARCHED_TERMS, Reasons, implied_rows
+from jaxreg.constraints.terms import Terms
+from jaxreg.constraints.text import Relation, Statement, check_size, parse
 from jaxreg.data.encoders import Factor
 from jaxreg.errors import ConstraintError, listing
 
-MAX_RELATIONS = 2_000
+FEW_PER_TERM, FEW_SPARE = 2, 20
+"""Up to 2 relations for each term involved, and 20 more, cost less to solve than to thin out."""
+MOST_PER_TERM, MOST_SPARE = 4, 100
+"""The limit after thinning out. A step's time grows with the cube of the relations, so beyond it
+the cost is out of all proportion to the model. Bounds with an order in two directions make 4."""
 
 
 class Chain(NamedTuple):
@@ -20,43 +28,79 @@ class Chain(NamedTuple):
 
     text: str
     rows: np.ndarray
+    """Of the system's G."""
     terms: np.ndarray
+    """Positions among all the model's terms."""
+
+
+class Stated(NamedTuple):
+    """One of the user's relations, which may have been left out of G as redundant."""
+
+    label: str
+    rows: list[int] | None
+    """It binds when all these rows of G do. None if it never binds."""
 
 
 @dataclass(frozen=True)
 class System:
-    """`G @ coef <= h` over all the terms, with equality in the rows marked `equality`."""
+    """`G @ coef[columns] <= h`, with equality in the rows marked `equality`."""
 
+    n_terms: int
+    columns: np.ndarray
+    """The positions of the terms that are involved, in order."""
     G: np.ndarray
     h: np.ndarray
     equality: np.ndarray
     labels: list[str]
+    """Of the rows of G."""
+    sources: list[list[int]]
+    """For each row of G, the positions of the statements that have it."""
+    stated: list[Stated]
     statements: list[Statement]
+
+    def over_all_terms(self) -> np.ndarray:
+        """G with a column for every term, shape (rows, n_terms)."""
+        whole = np.zeros((len(self.G), self.n_terms))
+        whole[:, self.columns] = self.G
+        return whole
+
+    def binding(self, binds: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """Each relation that the user stated, and the share of the fits in which it binds.
+
+        `binds` has shape (fits, rows of G). Any further columns are ignored.
+        """
+        shares = [0.0 if s.rows is None else binds[:, s.rows].all(1).mean() for s in self.stated]
+        return [s.label for s in self.stated], np.array(shares)
 
     @functools.cached_property
     def chains(self) -> list[Chain]:
-        involved = self.G != 0
-        group = np.arange(self.G.shape[1])
-        for row in involved:
-            group[np.isin(group, group[row])] = group[row].min()
-        of_row = group[involved.argmax(axis=1)]
+        """In the order of their first rows."""
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        m, k = self.G.shape
+        rows, columns = np.nonzero(self.G)
+        links = coo_array((np.ones(len(rows)), (rows, m + columns)), (m + k, m + k))
+        of_row, of_column = np.split(connected_components(links, directed=False)[1], [m])
         chains = []
         for number in dict.fromkeys(of_row):
             rows = np.flatnonzero(of_row == number)
-            labels = {self.labels[row] for row in rows}
-            texts = [s.text for s in self.statements if any(r.label in labels for r in s.relations)]
-            chains.append(
-                Chain("; ".join(dict.fromkeys(texts)), rows, np.flatnonzero(group == number))
-            )
+            sources = sorted({source for row in rows for source in self.sources[row]})
+            text = "; ".join(dict.fromkeys(self.statements[source].text for source in sources))
+            chains.append(Chain(text, rows, self.columns[of_column == number]))
         return chains
+
+    def polyhedron(self, chain: Chain) -> Polyhedron:
+        """A chain's relations, over its own terms."""
+        G = self.G[np.ix_(chain.rows, np.searchsorted(self.columns, chain.terms))]
+        return Polyhedron(G, self.h[chain.rows], self.equality[chain.rows])
 
     @functools.cached_property
     def ranges(self) -> np.ndarray:
-        """The least and the greatest feasible value of each coefficient, shape (2, terms)."""
-        ranges = np.repeat([[-np.inf], [np.inf]], self.G.shape[1], axis=1)
+        """The least and the greatest feasible value of each coefficient, shape (2, n_terms)."""
+        ranges = np.repeat([[-np.inf], [np.inf]], self.n_terms, axis=1)
         for chain in self.chains:
-            table = np.column_stack([self.G[:, chain.terms], self.h, self.equality])[chain.rows]
-            ranges[:, chain.terms] = _ranges(table.tobytes(), len(table))
+            ranges[:, chain.terms] = feasible.ranges(self.polyhedron(chain))
         return ranges
 
 
@@ -64,70 +108,89 @@ def resolve(constraints: Any, terms: Sequence[str], factors: Sequence[Factor]) -
     """The system of a list of texts and builders, or None if they constrain nothing."""
     if constraints is None:
         return None
-    statements = []
+    index, statements = Terms(terms, ConstraintError), []
     for item in constraints if isinstance(constraints, list | tuple) else [constraints]:
         if not isinstance(item, str | Builder):
             raise ConstraintError(
                 "A constraint is text such as 'a >= b >= 0', or comes from jaxreg.decaying, "
                 f"jaxreg.monotone or jaxreg.inequalities. {item!r} is neither."
             )
-        statements += [parse(item, terms)] if isinstance(item, str) else item.expand(terms, factors)
-    relations = []
-    for relation in (relation for statement in statements for relation in statement.relations):
-        if relation.row.any():
-            relations.append(relation)
-        elif relation.bound < 0 or (relation.equality and relation.bound != 0):
-            raise ConstraintError(f"The constraint {relation.label!r} can never hold.")
-    relations = list({relation.label: relation for relation in relations}.values())
-    if len(relations) > MAX_RELATIONS:
-        raise ConstraintError(f"The constraints make over {MAX_RELATIONS:,} relations.")
-    if not relations:
+        statements += [parse(item, index)] if isinstance(item, str) else item.expand(index, factors)
+    system = _assemble(statements, len(terms))
+    if system is None:
         return None
-    labels, G, h, equality = zip(*relations)
-    system = System(np.array(G), np.array(h), np.array(equality), list(labels), statements)
-    for chain in system.chains:
-        _check_feasible(system, list(chain.rows))
-    return system
+    _check_feasible(system)
+    is_few = len(system.h) <= FEW_PER_TERM * len(system.columns) + FEW_SPARE
+    return system if is_few else _without_redundant(system)
 
 
-def _check_feasible(system: System, rows: list[int]) -> None:
-    """Refuse contradictory relations, naming a set in which each one is part of the conflict."""
-
-    def feasible(rows: list[int]) -> bool:
-        G, h, equality = system.G[rows], system.h[rows], system.equality[rows]
-        if (h >= 0).all() and not h[equality].any():
-            return True
-        return _minimize(np.zeros(G.shape[1]), G, h, equality) < np.inf
-
-    if not feasible(rows):
-        for row in list(rows):
-            if not feasible(others := [other for other in rows if other != row]):
-                rows = others
-        conflict = listing((repr(system.labels[row]) for row in rows), 20)
-        raise ConstraintError(f"These constraints contradict each other: {conflict}.")
-
-
-@functools.lru_cache(maxsize=256)
-def _ranges(table: bytes, n_rows: int) -> np.ndarray:
-    """The ranges of one chain. Chains of the same pattern, such as lags, share the answer."""
-    G, h, equality = np.split(np.frombuffer(table).reshape(n_rows, -1), [-2, -1], axis=1)
-    system = G, h[:, 0], equality[:, 0] > 0
-    units = np.eye(G.shape[1])
-    return np.array([[s * _minimize(s * unit, *system) + 0.0 for unit in units] for s in (1, -1)])
-
-
-def _minimize(cost: np.ndarray, G: np.ndarray, h: np.ndarray, equality: np.ndarray) -> float:
-    """The least `cost @ coef` under the relations: inf if infeasible, -inf if unbounded."""
-    from scipy.optimize import linprog
-
-    # The solver's tolerances are absolute, so bring the rows and the bounds to size 1.
-    sizes = np.abs(G).max(axis=1)
-    G, h = G / sizes[:, None], h / sizes
-    unit = 2.0 ** np.round(np.log2(np.abs(h[h != 0])).mean()) if h.any() else 1.0
-    bounds = h / unit
-    result = linprog(
-        cost, G[~equality], bounds[~equality], G[equality], bounds[equality], bounds=(None, None)
+def _assemble(statements: list[Statement], n_terms: int) -> System | None:
+    """One row for each different relation that involves a term."""
+    sources: dict[Relation, list[int]] = {}
+    for number, statement in enumerate(statements):
+        for relation in statement.relations:
+            if relation.terms:
+                sources.setdefault(relation, []).append(number)
+            elif relation.bound < 0 or (relation.equality and relation.bound != 0):
+                raise ConstraintError(f"The constraint {relation.label!r} can never hold.")
+    if not sources:
+        return None
+    check_size(len(sources))
+    labels, terms, weights, h, equality = zip(*sources)
+    columns, places = np.unique(np.concatenate(terms), return_inverse=True)
+    G = np.zeros((len(h), len(columns)))
+    G[np.repeat(np.arange(len(h)), list(map(len, terms))), places] = np.concatenate(weights)
+    return System(
+        n_terms,
+        columns,
+        G,
+        np.array(h),
+        np.array(equality),
+        list(labels),
+        list(sources.values()),
+        [Stated(label, [row]) for row, label in enumerate(labels)],
+        statements,
     )
-    if result.status == 0:
-        return float(result.fun * unit)
-    return -np.inf if cost.any() else np.inf
+
+
+def _check_feasible(system: System) -> None:
+    if Polyhedron(system.G, system.h, system.equality).contains_zero:
+        return
+    for chain in system.chains:
+        if len(rows := chain.rows[feasible.conflict(system.polyhedron(chain))]):
+            conflict = listing((repr(system.labels[row]) for row in rows), 20)
+            raise ConstraintError(f"These constraints contradict each other: {conflict}.")
+
+
+def _without_redundant(system: System) -> System:
+    """The same feasible set from fewer rows. `stated` still has them all."""
+    limit = MOST_PER_TERM * len(system.columns) + MOST_SPARE
+    reasons: Reasons = {}
+    for chain in system.chains:
+        rows = chain.rows.tolist()
+        for row, why in implied_rows(system.polyhedron(chain), limit).items():
+            reasons[rows[row]] = None if why is None else [rows[other] for other in why]
+    kept = [row for row in range(len(system.h)) if row not in reasons]
+    if len(kept) > limit:
+        raise ConstraintError(
+            f"Even without those found to be redundant, the constraints make over {limit:,} "
+            f"relations among {len(system.columns):,} terms. The limit is {MOST_PER_TERM} for each "
+            f"term and {MOST_SPARE} more. State fewer, as on a coarser grid. (In a chain of over "
+            f"{MAX_SEARCHED_TERMS} terms, only parallel relations are found to be redundant.)"
+        )
+    support: dict[int, set[int] | None] = {row: {place} for place, row in enumerate(kept)}
+    for row, why in reversed(reasons.items()):
+        parts = [None] if why is None else [support[other] for other in why]
+        support[row] = None if None in parts else set().union(*filter(None, parts))
+    return replace(
+        system,
+        G=system.G[kept],
+        h=system.h[kept],
+        equality=system.equality[kept],
+        labels=[system.labels[row] for row in kept],
+        sources=[system.sources[row] for row in kept],
+        stated=[
+            Stated(label, None if (found := support[row]) is None else sorted(found))
+            for row, label in enumerate(system.labels)
+        ],
+    )

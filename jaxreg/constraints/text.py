@@ -1,30 +1,45 @@
 """Parses a chain of linear relations, such as "a >= 2 * b >= 0". Nothing is evaluated."""
 
 import itertools
+import math
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxreg.errors import ConstraintError, suggestion
+from jaxreg.constraints.terms import Terms
+from jaxreg.errors import ConstraintError
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 50
+MAX_RELATIONS = 2_000
 RELATIONS = {">=": ">=", "≥": ">=", "<=": "<=", "≤": "<=", "==": "==", "=": "=="}
 TOKEN = re.compile(
     r"(?P<quoted>`[^`]+`)|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
     r"|(?P<name>[^\W\d][\w.]*(?:\([^()]*\))?(?:\[[^\]]*\])?)|(?P<symbol>[<>=]=|\S)"
 )
+NAME_GOES_ON = re.compile(r"[\w.]")
+CONSTANT = -1
+Linear: TypeAlias = dict[int, float]
+"""An expression: the weight of each term that it names, by position, and of the CONSTANT 1."""
 
 
 class Relation(NamedTuple):
-    """`row @ coef <= bound`, or `==` for an equality."""
+    """`weights @ coef[terms] <= bound`, or `==` for an equality. No weight is zero."""
 
     label: str
-    row: np.ndarray
+    terms: tuple[int, ...]
+    weights: tuple[float, ...]
     bound: float
     equality: bool = False
+
+    @classmethod
+    def of(cls, label: str, gap: Mapping[int, float], equality: bool = False) -> "Relation":
+        """`gap <= 0`, or `gap == 0`."""
+        terms = tuple(sorted(term for term in gap if term != CONSTANT and gap[term]))
+        weights = tuple(float(gap[term]) for term in terms)
+        return cls(label, terms, weights, 0.0 - float(gap.get(CONSTANT, 0)), equality)
 
 
 class Statement(NamedTuple):
@@ -42,7 +57,7 @@ class Token(NamedTuple):
     end: int
 
 
-def parse(text: str, terms: Sequence[str]) -> Statement:
+def parse(text: str, terms: Terms) -> Statement:
     """The relations between each pair of neighbours in a chain."""
     if len(text) > MAX_LENGTH:
         raise ConstraintError(f"A constraint is longer than {MAX_LENGTH:,} characters.")
@@ -50,30 +65,47 @@ def parse(text: str, terms: Sequence[str]) -> Statement:
         return _Parser(text, terms).chain()
 
 
-def term_index(name: str, terms: Sequence[str], where: str) -> int:
-    if name not in terms:
-        raise ConstraintError(f"{where}: the model has no term {name!r}. {suggestion(name, terms)}")
-    return terms.index(name)
+def check_size(n_relations: int) -> None:
+    if n_relations > MAX_RELATIONS:
+        raise ConstraintError(f"The constraints make over {MAX_RELATIONS:,} relations.")
+
+
+def _add(total: Linear, other: Linear, sign: int) -> Linear:
+    """`total`, changed in place."""
+    for term, weight in other.items():
+        total[term] = total.get(term, 0.0) + sign * weight
+    return total
+
+
+def _is_number(value: Linear) -> bool:
+    return not any(weight for term, weight in value.items() if term != CONSTANT)
 
 
 class _Parser:
-    """Recursive descent. An expression is a vector of term weights followed by a constant."""
+    """Recursive descent."""
 
-    def __init__(self, text: str, terms: Sequence[str]) -> None:
+    def __init__(self, text: str, terms: Terms) -> None:
         self.text, self.terms = text, terms
         self.where = f"Constraint {text[:200]!r}"
         self.tokens = [*self.tokenize(), Token("end", "", len(text), len(text))]
         self.position = 0
 
-    def tokenize(self) -> list[Token]:
-        # A term with odd characters needs no backticks if it is written exactly as it is named.
-        odd = [t for t in self.terms if t in self.text and t[:1].isalpha() and not t.isidentifier()]
-        known = "".join(rf"{re.escape(t)}(?![\w.])|" for t in sorted(odd, key=len, reverse=True))
-        pattern = re.compile(f"(?P<term>{known}(?!))|{TOKEN.pattern}")
-        return [
-            Token(str(found.lastgroup), "-" if found[0] == "−" else found[0], *found.span())
-            for found in pattern.finditer(self.text)
-        ]
+    def tokenize(self) -> Iterator[Token]:
+        end = 0
+        while found := TOKEN.search(self.text, end):
+            start, kind = found.start(), str(found.lastgroup)
+            word = (kind == "name" and self.odd_term(start)) or found[0]
+            end = start + len(word)
+            yield Token(kind, "-" if word == "−" else word, start, end)
+
+    def odd_term(self, start: int) -> str | None:
+        """A term with odd characters needs no backticks if it is written exactly as it is named."""
+        for length in self.terms.lengths:
+            word = self.text[start : start + length]
+            is_odd_term = word in self.terms and word[:1].isalpha() and not word.isidentifier()
+            if is_odd_term and not NAME_GOES_ON.match(self.text, start + length):
+                return word
+        return None
 
     def fail(self, problem: str) -> ConstraintError:
         return ConstraintError(f"{self.where}: {problem}.")
@@ -101,53 +133,56 @@ class _Parser:
             raise self.unexpected(">=, <= or ==")
         relations = []
         for sign, ((left, a), (right, b)) in zip(signs, itertools.pairwise(sides)):
-            gap = b - a if sign == ">=" else a - b
-            if not np.isfinite(gap).all():
+            gap = _add(dict(b), a, -1) if sign == ">=" else _add(dict(a), b, -1)
+            if not all(map(math.isfinite, gap.values())):
                 raise self.fail("its numbers must be finite")
-            relations.append(Relation(f"{left} {sign} {right}", gap[:-1], -gap[-1], sign == "=="))
+            relations.append(Relation.of(f"{left} {sign} {right}", gap, sign == "=="))
         text = " ".join([sides[0][0], *(f"{s} {side[0]}" for s, side in zip(signs, sides[1:]))])
         return Statement(text, relations)
 
-    def side(self) -> tuple[str, np.ndarray]:
+    def side(self) -> tuple[str, Linear]:
         start = self.tokens[self.position].start
         value = self.sum(0)
         return self.text[start : self.tokens[self.position - 1].end].replace("`", ""), value
 
-    def sum(self, depth: int) -> np.ndarray:
+    def sum(self, depth: int) -> Linear:
         value = self.product(depth)
         while sign := self.take("+", "-"):
-            value = value + self.product(depth) * (1 if sign == "+" else -1)
+            _add(value, self.product(depth), 1 if sign == "+" else -1)
         return value
 
-    def product(self, depth: int) -> np.ndarray:
+    def product(self, depth: int) -> Linear:
         value = self.atom(depth)
         while operator := self.take("*", "/"):
             other = self.atom(depth)
-            if not other[:-1].any():
-                value = value * other[-1] if operator == "*" else value / other[-1]
-            elif operator == "*" and not value[:-1].any():
-                value = other * value[-1]
-            else:
+            if operator == "*" and not _is_number(other):
+                value, other = other, value
+            if not _is_number(other):
                 raise self.fail("it must be linear, so terms cannot multiply or divide each other")
+            # NumPy's numbers divide by zero to infinity, which `chain` then refuses.
+            number = np.float64(other.get(CONSTANT, 0))
+            value = {
+                term: float(weight * number if operator == "*" else weight / number)
+                for term, weight in value.items()
+            }
         return value
 
-    def atom(self, depth: int) -> np.ndarray:
+    def atom(self, depth: int) -> Linear:
         if depth > MAX_DEPTH:
             raise self.fail(f"it is nested more than {MAX_DEPTH} deep")
         if sign := self.take("+", "-"):
-            return self.atom(depth + 1) * (1 if sign == "+" else -1)
+            return _add({}, self.atom(depth + 1), 1 if sign == "+" else -1)
         if self.take("("):
             value = self.sum(depth + 1)
             if not self.take(")"):
                 raise self.unexpected("')'")
             return value
         token = self.tokens[self.position]
-        value = np.zeros(len(self.terms) + 1)
         if token.kind == "number":
-            value[-1] = float(token.text)
-        elif token.kind in ("term", "name", "quoted"):
+            value = {CONSTANT: float(token.text)}
+        elif token.kind in ("name", "quoted"):
             name = token.text[1:-1] if token.kind == "quoted" else token.text
-            value[term_index(name, self.terms, self.where)] = 1
+            value = {self.terms.position(name, self.where): 1.0}
         else:
             raise self.unexpected("a term or a number")
         self.position += 1

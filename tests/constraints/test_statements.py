@@ -24,7 +24,7 @@ TERMS = ["Intercept", "a", "b", "C(g)[T.x y]", "부채 비율"]
 )
 def test_text_becomes_a_matrix(text, G, h):
     system = resolve(text, TERMS, [])
-    assert_allclose(system.G, G)
+    assert_allclose(system.over_all_terms(), G)
     assert_allclose(system.h, h)
 
 
