@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from jaxreg.constraints.text import term_index
+from jaxreg.constraints import Terms
 from jaxreg.data.columns import as_column, as_numbers
 from jaxreg.data.response import Coding, encode_response
 from jaxreg.errors import OptionError
@@ -40,7 +40,7 @@ def _table(result: Fit | Bootstrap | pd.DataFrame, level: float) -> pd.DataFrame
 
 
 def _rows(table: pd.DataFrame, terms: Sequence[str]) -> pd.DataFrame:
-    return table.iloc[[term_index(term, list(table.index), "terms") for term in terms]]
+    return table.iloc[Terms(table.index).positions(terms, "terms")]
 
 
 def coefficients(
@@ -90,7 +90,7 @@ def lag_curve(
 
 def histogram(boot: Bootstrap, term: str, ax: Axes | None = None) -> Axes:
     """The replicates of one term, with the estimate marked."""
-    values = boot.replicates.iloc[:, term_index(term, list(boot.fit.terms), "histogram")].to_numpy()
+    values = boot.replicates.iloc[:, Terms(boot.fit.terms).position(term, "histogram")].to_numpy()
     finite = values[np.isfinite(values)]
     failed = f" ({len(values) - len(finite):,} failed)" if len(finite) < len(values) else ""
     ax = _axes(ax, f"Bootstrap of {term}{failed}", ylabel="replicates")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxreg import draws
 from jaxreg.backend import float64
-from jaxreg.constraints.text import term_index
+from jaxreg.constraints import Terms
 from jaxreg.data.sample import check_clusters
 from jaxreg.errors import OptionError, check_choice, check_count, listing, warn
 from jaxreg.inference.binding import binding, user_coefficients
@@ -167,10 +167,10 @@ class Bootstrap:
     def binding(self) -> pd.Series:
         """The share of converged replicates in which each constraint binds."""
         system = self.fit.training("Binding").setup.system
-        labels = pd.Index([] if system is None else system.labels, name="constraint")
         coefs = self._refits.coef[np.isfinite(self._refits.coef).all(axis=1)]
-        shares = binding(self._frame.estimate, coefs).mean(axis=0)[: len(labels)]
-        return pd.Series(shares, labels, name="binds")
+        binds = binding(self._frame.estimate, coefs)
+        labels, shares = ([], []) if system is None else system.binding(binds)
+        return pd.Series(shares, pd.Index(labels, name="constraint"), float, name="binds")
 
     @property
     def selection(self) -> pd.Series:
@@ -244,7 +244,7 @@ class Bootstrap:
         names = list(self.fit.terms)
         chosen: Any = slice(None)
         if terms is not None:
-            chosen = [term_index(name, names, "conf_int") for name in np.atleast_1d(terms).tolist()]
+            chosen = Terms(names).positions(np.atleast_1d(terms).tolist(), "conf_int")
         edge = self.fit.evidence.boundary
         ranges = None if edge is None else edge.ranges[:, chosen]
         found = self._limits(

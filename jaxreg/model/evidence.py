@@ -133,11 +133,9 @@ class Evidence:
     @property
     def active(self) -> list[str]:
         system = self.setup.system
-        return (
-            []
-            if system is None
-            else [text for text, binds in zip(system.labels, self.binds) if binds]
-        )
+        if system is None:
+            return []
+        return [label for label, binds in zip(*system.binding(self.binds[None])) if binds]
 
     @cached_property
     @float64()
@@ -169,7 +167,7 @@ class Evidence:
         matrix, df, _ = found if self.cov_type else self.floored(found, free)
         tests = []
         for chain in system.chains:
-            A = system.G[chain.rows] @ self.basis
+            A = system.G[chain.rows] @ self.basis[system.columns]
             excess, equality = A @ coef - system.h[chain.rows], system.equality[chain.rows]
             tests.append(chain_tests.test_chain(excess, A @ matrix @ A.T, equality, df))
         texts, terms = [c.text for c in system.chains], [c.terms.tolist() for c in system.chains]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxreg.backend import float64
-from jaxreg.constraints.text import term_index
+from jaxreg.constraints import Terms
 from jaxreg.data.sample import RowOptions, read_sample
 from jaxreg.errors import (
     ConvergenceError,
@@ -147,8 +147,9 @@ def _working_start(start: Any, setup: Setup) -> np.ndarray | None:
     terms, kept = setup.sample.terms, ~setup.design.redundant
     if isinstance(start, pd.Series | Mapping):
         by_name, start = start, np.zeros(len(terms))
+        index = Terms(terms)
         for name, value in by_name.items():
-            start[term_index(str(name), terms, "start")] = value
+            start[index.position(str(name), "start")] = value
     values = np.asarray(start, float)
     if values.shape != (len(terms),) or not np.isfinite(values[kept]).all():
         raise OptionError(f"start must have a finite number for each term: {listing(terms)}.")

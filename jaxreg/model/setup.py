@@ -38,7 +38,7 @@ class Setup:
         parts = []
         if (system := self.system) is not None:
             low = np.where(system.equality, -np.inf, 0)
-            parts.append((system.G, system.h, low, np.full(len(low), np.inf)))
+            parts.append((system.over_all_terms(), system.h, low, np.full(len(low), np.inf)))
         if penalty.l1 and (taxed := self.penalty_scale > 0).any():
             limit = penalty.l1 * self.penalty_scale[taxed]
             parts.append((np.eye(len(taxed))[taxed], 0 * limit, -limit, limit))
@@ -136,7 +136,7 @@ def _report_redundant(design: Design, terms: list[str], system: System | None) -
     if design.redundant.all():
         raise DataError("Every column of the model is zero.")
     names = np.array(terms)
-    if system is not None and (caught := design.entangled & system.G.any(axis=0)).any():
+    if system is not None and len(caught := system.columns[design.entangled[system.columns]]):
         raise ConstraintError(
             f"The constraints involve {listing(names[caught])}, but the terms "
             f"{listing(names[design.entangled])} are collinear or constant, so their coefficients "
