@@ -214,7 +214,8 @@ def _with_ragged(
         return cells
     width, mended = cells.shape[1], {}
     last = cells.index[(cells.iloc[:, 0] != "") | (cells.iloc[:, -1] != "")].max()
-    hash_is_data = cells.iloc[1:, 0].str.lstrip().str.startswith("#").mean() > 0.5
+    hashes = cells.iloc[1:, 0].str.lstrip().str.startswith("#")
+    hash_is_data = 2 * hashes.sum() > len(hashes)
     for number, row in ragged.items():
         filled = [j for j, cell in enumerate(row) if cell.strip()]
         if not filled:

@@ -94,3 +94,12 @@ def test_text_from_a_file_can_be_compared(run, term):
     frame.to_csv("data.csv", index=False)
     assert run("", formula=f"real ~ {term}").code == 0
     assert_allclose(jaxreg.load(MODEL).coef, jaxreg.fit(f"real ~ {term}", frame).coef)
+
+
+def test_dates_of_a_typed_file_are_found_again_in_text(run, command):
+    frame = table().assign(day=lambda t: pd.Timestamp("2024-01-01") + pd.to_timedelta(t.times, "D"))
+    frame.to_parquet("data.parquet")
+    frame.to_csv("new.csv", index=False)
+    formula = "real ~ C(day) + a:I(day > '2024-01-02')"
+    assert run("", "--data", "data.parquet", formula=formula).code == 0
+    assert_allclose(predictions(command).prediction, jaxreg.fit(formula, frame).predict())

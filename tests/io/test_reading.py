@@ -1,3 +1,4 @@
+import random
 import unicodedata
 
 import numpy as np
@@ -129,3 +130,16 @@ def test_points_beside_quoted_decimal_commas_are_not_guessed(tmp_path):
     with pytest.raises(jaxreg.DataError, match="key decimal"):
         read(tmp_path, text)
     assert read(tmp_path, text, decimal=",").n.tolist() == [1500, 12]
+
+
+def test_any_text_gives_a_table_or_a_data_error(tmp_path):
+    draw, outcomes = random.Random(0), set()
+    pieces = ["a", "b", "1", "2.5", "Total", *',,;\n\n" #\t-\\\r']
+    keys = [{}, {}, {"row_names": True}, {"totals": "skip"}, {"skip_footer": 1}, {"header_row": 2}]
+    for _ in range(300):
+        text = "".join(draw.choices(pieces, k=draw.randrange(1, 30)))
+        try:
+            outcomes.add(len(read(tmp_path, text, **draw.choice(keys))) > 0)
+        except jaxreg.DataError:
+            outcomes.add("refused")
+    assert outcomes == {True, "refused"}
