@@ -1,6 +1,7 @@
 """What the other sections leave out, through each way that users call it. There are no peers."""
 
 import functools
+import importlib.util
 import os
 import subprocess
 import sys
@@ -16,30 +17,51 @@ SCHEMES = ("pairs", "stratified", "cluster", "bayesian", "poisson", "moving_bloc
 SCHEMES += ("stationary_block", "residual", "wild", "wild_cluster")
 
 
+def sizes(seed):
+    small = data.fresh_shape(seed, (500, 1000), (1, 1))[0]
+    return small, 100 * small
+
+
+def all_calls(inputs):
+    return fitting_calls(inputs) | bootstrap_calls(inputs) | command_calls(inputs)
+
+
 def jobs(seed):
-    rows = {"small": data.fresh_shape(seed, (500, 1000), (1, 1))[0]}
-    rows["large"] = 100 * rows["small"]
-    names = [*fitting_calls(None), *bootstrap_calls(None), *command_calls(None)]
-    return {name: functools.partial(measure, name, rows) for name in names}
+    return {name: functools.partial(measure, name, sizes(seed)) for name in all_calls(None)}
 
 
-def measure(name, rows):
+def calls(seed):
+    return {
+        f"{name}, {n:,} rows": lambda name=name, n=n: all_calls(shared_inputs(n))[name]
+        for n in sizes(seed)
+        for name in all_calls(None)
+    }
+
+
+def measure(name, sizes):
     found = {}
-    for n in rows.values():
-        with tempfile.TemporaryDirectory() as folder:
-            inputs = Inputs(n, Path(folder))
-            call = (fitting_calls(inputs) | bootstrap_calls(inputs) | command_calls(inputs))[name]
-            first = timing.once(call)
-            found[f"{n:,} rows, s (first call)"] = f"{timing.warm(call, 0.3):.2g} ({first:.2g})"
+    for n in sizes:
+        call = all_calls(Inputs(n))[name]
+        first = timing.once(call)
+        found[f"{n:,} rows, s (first call)"] = f"{timing.warm(call, 0.3):.2g} ({first:.2g})"
     return found
+
+
+def run_command(folder, *words):
+    """Run `jaxreg` in a folder, with its results and its compiled programs kept there too."""
+    out = ["--out", Path(tempfile.mkdtemp(dir=folder), "out")]
+    environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
+    options = {"cwd": folder, "env": environment, "check": True, "stdout": subprocess.DEVNULL}
+    subprocess.run([sys.executable, "-W", "ignore", "-m", "jaxreg", *words, *out], **options)
 
 
 class Inputs:
     """A table of 12 numeric columns, a factor of 20 levels, 50 clusters and two responses."""
 
-    def __init__(self, n, folder):
+    def __init__(self, n):
         self.X, self.y, *_ = data.simulate("logistic", n, 12)
-        self.folder, random = folder, np.random.default_rng(0)
+        self.temporary = tempfile.TemporaryDirectory()
+        self.folder, random = Path(self.temporary.name), np.random.default_rng(0)
         self.frame = pd.DataFrame(self.X).add_prefix("x")
         self.terms = " + ".join(self.frame)
         self.frame = self.frame.assign(
@@ -78,11 +100,8 @@ class Inputs:
         (self.folder / "config.yaml").write_text(config)
         return self.folder
 
-    def command(self, *words):
-        out = ["--out", Path(tempfile.mkdtemp(dir=self.files), "out")]
-        environment = os.environ | {"XDG_CACHE_HOME": str(self.folder)}
-        options = {"cwd": self.files, "env": environment, "check": True, "capture_output": True}
-        subprocess.run([sys.executable, "-m", "jaxreg", *words, *out], **options)
+
+shared_inputs = functools.cache(Inputs)
 
 
 def fitting_calls(d):
@@ -126,8 +145,12 @@ def bootstrap_calls(d):
 
 def command_calls(d):
     def read(name):
-        from jaxreg.io.keys import Reading
-        from jaxreg.io.reading import read_table
+        if importlib.util.find_spec("jaxreg.io"):
+            from jaxreg.io.keys import Reading
+            from jaxreg.io.reading import read_table
+        else:  # Version 0.1.0, for --against.
+            from jaxreg.experiment.reading import read_table
+            from jaxreg.experiment.schema import Reading
 
         return read_table(d.files / name, Reading())
 
@@ -135,7 +158,9 @@ def command_calls(d):
         "read CSV": lambda: read("data.csv"),
         "read CSV with decimal commas": lambda: read("comma.csv"),
         "read Parquet": lambda: read("data.parquet"),
-        "jaxreg run, with the report": lambda: d.command("run", "config.yaml"),
-        "jaxreg run, without": lambda: d.command("run", "config.yaml", "--set", "report=false"),
-        "jaxreg predict": lambda: d.command("predict", "model.json", "data.csv"),
+        "jaxreg run, with the report": lambda: run_command(d.files, "run", "config.yaml"),
+        "jaxreg run, without": lambda: run_command(
+            d.files, "run", "config.yaml", "--set", "report=false"
+        ),
+        "jaxreg predict": lambda: run_command(d.files, "predict", "model.json", "data.csv"),
     }

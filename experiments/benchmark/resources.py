@@ -44,11 +44,25 @@ def jobs(seed):
     }
 
 
-def _process(script, **environment):
+def calls(seed):
+    """Of each pair of sizes only the smaller, since the greater takes up to a minute."""
+    found = {
+        "whole process": lambda: functools.partial(_run, OURS),
+        "100 fits with 100 row counts": lambda: hundred_fits,
+    }
+    for n, p, replicates in ((200_000, 50, 1000), (200, 4, 100_000), (10_000, 20, 100_000)):
+        name = f"{n:,} x {p}, {replicates:,}, with intervals"
+        found[name] = functools.partial(_intervals, n, p, replicates)
+    return found
+
+
+def _run(script, **environment):
     command = ["env", *(f"{k}={v}" for k, v in environment.items()), sys.executable, "-c"]
-    return timing.warm(
-        lambda: subprocess.run([*command, PROLOGUE + script], cwd=data.ROOT, check=True)
-    )
+    subprocess.run([*command, PROLOGUE + script], cwd=data.ROOT, check=True)
+
+
+def _process(script, **environment):
+    return timing.warm(lambda: _run(script, **environment))
 
 
 def whole_process():
@@ -61,30 +75,38 @@ def whole_process():
     }
 
 
+def hundred_fits():
+    import jaxreg
+
+    for n in range(100, 30_100, 300):
+        jaxreg.fit(*data.simulate("logistic", n, 5)[:2], loss="logistic").summary()
+
+
 def compilations():
     import jax
-
-    import jaxreg
 
     messages, handler = [], logging.Handler()
     handler.emit = lambda record: messages.append(record.getMessage())
     logging.getLogger("jax").handlers = [handler]
     with jax.log_compiles():
-        for n in range(100, 30_100, 300):
-            jaxreg.fit(*data.simulate("logistic", n, 5)[:2], loss="logistic").summary()
+        hundred_fits()
     return {"result": f"{sum('Finished XLA compilation' in m for m in messages)} compilations"}
 
 
-def growth(*shapes):
+def _intervals(n, p, replicates):
     import jaxreg
 
-    times = []
-    for n, p, replicates in shapes:
-        X, y, *_ = data.simulate("logistic", n, p)
-        fit = jaxreg.fit(X, y, loss="logistic")
-        fit.bootstrap(2)
-        times.append(timing.warm(lambda fit=fit, count=replicates: fit.bootstrap(count).conf_int()))
-    allowed = 4 * (X.nbytes + y.nbytes) / 1e6 + 1000
+    X, y, *_ = data.simulate("logistic", n, p)
+    fit = jaxreg.fit(X, y, loss="logistic")
+    fit.bootstrap(2)
+    # The data stay in memory, as a user's would.
+    return lambda held=(X, y): fit.bootstrap(replicates).conf_int()
+
+
+def growth(*shapes):
+    times = [timing.warm(_intervals(*shape)) for shape in shapes]
+    n, p, _ = shapes[-1]
+    allowed = 4 * 8 * n * (p + 1) / 1e6 + 1000
     return {
         "result": f"{times[0]:.3g} s against {times[1]:.3g} s ({times[1] / times[0]:.1f}x); "
         f"peak {timing.peak_mb():,} MB of {allowed:,.0f} allowed"
