@@ -7,6 +7,7 @@ from jaxreg import sklearn as sklearn
 from jaxreg.constraints import decaying as decaying
 from jaxreg.constraints import inequalities as inequalities
 from jaxreg.constraints import monotone as monotone
+from jaxreg.core.solution import Status as Status
 from jaxreg.errors import ConfigError as ConfigError
 from jaxreg.errors import ConstraintError as ConstraintError
 from jaxreg.errors import ConvergenceError as ConvergenceError
@@ -21,14 +22,15 @@ from jaxreg.losses import loss as loss
 from jaxreg.model.bootstrap import Bootstrap as Bootstrap
 from jaxreg.model.comparison import compare as compare
 from jaxreg.model.fit import Fit as Fit
+from jaxreg.model.fit import load as load
 from jaxreg.model.fitting import fit as fit
 from jaxreg.model.path import Path as Path
 from jaxreg.model.path import path as path
-from jaxreg.model.saving import load as load
 from jaxreg.penalties import elastic_net as elastic_net
 from jaxreg.penalties import firth as firth
 from jaxreg.penalties import lasso as lasso
 from jaxreg.penalties import ridge as ridge
-from jaxreg.solvers.sgd_options import SGD as SGD
+from jaxreg.solving import solve as solve
+from jaxreg.strategy.sgd_options import SGD as SGD
 
 __version__: str

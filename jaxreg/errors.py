@@ -69,6 +69,23 @@ def warn(message: str) -> None:
     warnings.warn(message, JaxregWarning, stacklevel=users_frame()[1])
 
 
+def traced_error(subject: str) -> OptionError:
+    return OptionError(
+        f"{subject} has a value that JAX is tracing, so this cannot run under jit, grad or vmap. "
+        "Use jaxreg.solve, which is a pure function of arrays."
+    )
+
+
+def refuse_traced(subject: str, value: Any) -> None:
+    """Refuse a value that is being traced, or a dict or a short sequence that has one."""
+    if isinstance(value, dict) or (isinstance(value, list | tuple) and len(value) < 100):
+        for item in value.values() if isinstance(value, dict) else value:
+            refuse_traced(subject, item)
+    # Nothing can be traced before JAX is imported, which this module must not cause.
+    elif (jax := sys.modules.get("jax")) and isinstance(value, jax.core.Tracer):
+        raise traced_error(subject)
+
+
 def listing(names: Iterable[object], most: int = 10) -> str:
     """The names joined by commas, cut short after `most`."""
     texts = [str(name) for name in names]
@@ -111,6 +128,7 @@ def check_between(
     option: str, value: Any, low: float, high: float = float("inf"), *, closed: bool = False
 ) -> float:
     """`value` as a float, if it is finite and between the limits (or on one, when `closed`)."""
+    refuse_traced(option, value)
     try:
         number = float("nan") if isinstance(value, str | bool) else float(value)
     except (TypeError, ValueError):

@@ -1,8 +1,19 @@
 """Penalties on the coefficients of the user's own columns. The intercept is never penalised."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 from jaxreg.errors import check_between
+
+if TYPE_CHECKING:
+    from numpy import ndarray
+
+
+class Strengths(NamedTuple):
+    """A penalty over the terms of a model: `l1 @ abs(coef) + l2 @ coef**2`."""
+
+    l1: "ndarray"
+    l2: "ndarray"
 
 
 @dataclass(frozen=True)
@@ -19,6 +30,10 @@ class Penalty:
     def shrinks(self) -> bool:
         """Whether estimates are biased toward zero on purpose."""
         return self.l1 > 0 or self.l2 > 0
+
+    def resolve(self, scale: "ndarray") -> Strengths:
+        """`scale` is what each term's coefficient is multiplied by: 0 if it is not penalised."""
+        return Strengths(self.l1 * scale, self.l2 * scale**2)
 
     def __str__(self) -> str:
         return self.name + (" on standardised columns" if self.standardize else "")

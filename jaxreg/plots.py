@@ -12,12 +12,15 @@ from jaxreg.data.columns import as_column, as_numbers
 from jaxreg.data.response import Coding, encode_response
 from jaxreg.errors import OptionError
 from jaxreg.model.bootstrap import Bootstrap
-from jaxreg.model.fit import Fit
+from jaxreg.model.fit import Fit, model_of
 from jaxreg.model.metrics import Ranking
 from jaxreg.model.path import Path
+from jaxreg.model.reporting import term_groups
 
 GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
 MAX_POINTS = 2_000
+MAX_LABELS = 60
+"""More terms than this are labelled by the term of the formula that they belong to."""
 
 
 def _axes(ax: Axes | None, title: str, xlabel: str = "", ylabel: str = "") -> Axes:
@@ -52,14 +55,33 @@ def coefficients(
 ) -> Axes:
     """Estimates with their intervals, from a result or its `table()`. The intercept is left out."""
     table = _table(result, level)
-    usual = [term for term in table.index if term != "Intercept" or len(table) == 1]
-    table = _rows(table, usual if terms is None else terms)
+    usual = table[(table.index != "Intercept") | (len(table) == 1)]
+    table = usual if terms is None else _rows(table, terms)
     ax, places = _axes(ax, "Coefficients", "estimate and interval"), -np.arange(len(table))
     ax.axvline(0, **GUIDE)
+    if len(table) > MAX_LABELS:
+        _by_group(table, ax)
+        return ax
     ax.hlines(places, table["lower"], table["upper"])
     ax.plot(table["estimate"], places, "o", markersize=4)
     ax.set_yticks(places, [_literal(term) for term in table.index])
     return ax
+
+
+def _by_group(table: pd.DataFrame, ax: Axes) -> None:
+    """A band for each term of the formula, with its levels in order of their estimates."""
+    groups = term_groups(table.index)
+    if len(set(groups)) > MAX_LABELS:
+        groups = np.where(pd.Series(groups).duplicated(keep=False), groups, "other terms")
+    labels = []
+    for band, (name, rows) in enumerate(table.groupby(groups, sort=False)):
+        labels.append(rows.index[0] if len(rows) == 1 else f"{name} ({len(rows):,})")
+        rows = rows.sort_values("estimate").iloc[:: -(-len(rows) // MAX_POINTS)]
+        places = -band + 0.8 * ((np.arange(len(rows)) + 0.5) / len(rows) - 0.5)
+        size = np.clip(12 / np.sqrt(len(rows)), 1, 4)
+        ax.hlines(places, rows["lower"], rows["upper"], linewidth=size / 4, alpha=0.5)
+        ax.plot(rows["estimate"], places, "o", color="C0", markersize=size)
+    ax.set_yticks(-np.arange(len(labels)), [_literal(label) for label in labels])
 
 
 def lag_curve(
@@ -73,9 +95,9 @@ def lag_curve(
     """Constrained estimates and intervals against the free ones; by default the first chain."""
     fit = result if isinstance(result, Fit) else result.fit
     if terms is None:
-        if fit.evidence.tested is None:
+        if (tested := model_of(fit).inference.tested) is None:
             raise OptionError("The fit has no chain of constraints to show, so name the terms.")
-        terms = list(fit.terms[fit.evidence.tested.terms[0]])
+        terms = list(fit.terms[tested.terms[0]])
     table = _rows(_table(result if table is None else table, level), terms)
     ax, places = _axes(ax, "Constrained against free", ylabel="coefficient"), np.arange(len(terms))
     ax.axhline(0, **GUIDE)

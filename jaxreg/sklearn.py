@@ -29,14 +29,21 @@ class _Estimator(BaseEstimator):
     solver: Any
     fit_intercept: bool
 
-    def _fit(self, X: np.ndarray, y: np.ndarray, weights: Any, penalty: Any) -> Self:
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _fit(self, X: Any, y: np.ndarray, weights: Any, penalty: Any) -> Self:
         names = getattr(self, "feature_names_in_", None)
         if weights is not None:
             weights = np.asarray(weights)
             if weights.shape != y.shape:
                 raise DataError(f"sample_weight has shape {weights.shape}, but y has {y.shape}.")
         self.fit_: Fit = fit(
-            X if names is None else pd.DataFrame(X, columns=names, copy=False),
+            X
+            if names is None or not isinstance(X, np.ndarray)
+            else pd.DataFrame(X, columns=names, copy=False),
             y,
             loss=self.loss,
             penalty=penalty,
@@ -48,12 +55,12 @@ class _Estimator(BaseEstimator):
         return self
 
     def _coefficients(self) -> tuple[Any, np.ndarray]:
-        coef = self.fit_.predictor.coef.copy()
+        coef = self.fit_.coef.fillna(0).to_numpy(copy=True)
         return (coef[0], coef[1:]) if self.fit_intercept else (0.0, coef)
 
     def _predict(self, X: Any, kind: str) -> np.ndarray:
         check_is_fitted(self)
-        return self.fit_.predict(validate_data(self, X, reset=False), kind)
+        return self.fit_.predict(validate_data(self, X, reset=False, accept_sparse="csr"), kind)
 
 
 class Regressor(RegressorMixin, _Estimator):
@@ -75,7 +82,7 @@ class Regressor(RegressorMixin, _Estimator):
         self.solver, self.fit_intercept = solver, fit_intercept
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = validate_data(self, X, y, y_numeric=True)
+        X, y = validate_data(self, X, y, y_numeric=True, accept_sparse="csr")
         self._fit(X, y, sample_weight, self.penalty)
         self.intercept_, self.coef_ = self._coefficients()
         return self
@@ -108,7 +115,7 @@ class Classifier(ClassifierMixin, _Estimator):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = validate_data(self, X, y)
+        X, y = validate_data(self, X, y, accept_sparse="csr")
         check_classification_targets(y)
         self.classes_, events = np.unique(y, return_inverse=True)
         if len(self.classes_) > 2:
@@ -131,9 +138,7 @@ class Classifier(ClassifierMixin, _Estimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """Above 0 for the event: `eta`, or for a loss with no probability its mean less a half."""
         loss = as_loss(self.loss)
-        if (loss.binary and loss.arguments is not None) or (
-            loss.mean is None and loss.arguments is None
-        ):
+        if loss.link in ("logit", "probit") or not loss.predicts_response:
             return self._predict(X, "linear")
         return self._predict(X, "mean") - 0.5
 

@@ -14,6 +14,16 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def strict_rank_promotion():
+    """Inside jaxreg, an array of shape (rows,) must never meet one of (rows, 1) unnoticed."""
+    from jaxreg.runtime import backend
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backend, "RANK_PROMOTION", "raise")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """The command line keeps compiled programs, which must not go into the user's own cache."""
     with pytest.MonkeyPatch.context() as patch:

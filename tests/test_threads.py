@@ -5,7 +5,7 @@ import threading
 import jax
 import pytest
 
-from jaxreg.threads import in_parallel
+from jaxreg.runtime.threads import in_parallel
 from tests.support import python
 
 PATIENCE = 60
@@ -71,7 +71,7 @@ def test_the_count_of_cores_respects_a_quota():
     """The cgroup's file is simulated, with half a core's quota."""
     script = """
 import builtins, io, os
-from jaxreg.threads import cpu_cores
+from jaxreg.runtime.threads import cpu_cores
 quota, real_open, exists = "/sys/fs/cgroup/cpu.max", open, os.path.exists
 os.path.exists = lambda path: path == quota or exists(path)
 builtins.open = lambda path, *rest, **options: (
@@ -84,7 +84,7 @@ print(cpu_cores())
 
 FORKING = """
 import multiprocessing, jaxreg
-from jaxreg.threads import in_parallel
+from jaxreg.runtime.threads import in_parallel
 
 data = jaxreg.simulation.linear(rows=100)
 calls = {

@@ -19,7 +19,9 @@ from jaxreg.errors import ConfigError
 from jaxreg.files import write_whole
 from jaxreg.io.keys import Reading
 from jaxreg.io.reading import NOT_PLAIN_TEXT, read_table
-from jaxreg.model.saving import load
+from jaxreg.io.saved_model import read_model
+from jaxreg.model.fit import Fit
+from jaxreg.model.saving import restore
 
 STARTER = """\
 # Run this with: jaxreg run {name}
@@ -66,9 +68,10 @@ def predict(
         raise ConfigError(f"Predictions are written as CSV, so --out cannot end in {out.suffix}.")
     if out is not None:
         _check_new(out)
-    fit = load(model, loss=None if loss is None else load_loss(loss, Path()))
-    predictor = fit.predictor
-    reading = Reading(**predictor.reading | reading.given())
+    saved = read_model(model)
+    fitted = restore(saved, model, None if loss is None else load_loss(loss, Path()))
+    fit, predictor = Fit(fitted), fitted.predictor
+    reading = Reading(**saved.reading.model_dump(exclude_none=True) | reading.given())
     # What a cell means must not depend on which other rows the file happens to have.
     table = read_table(data, reading.with_text(predictor.encoder.text))
     factors = {factor.column for factor in predictor.encoder.factors}

@@ -16,9 +16,9 @@ from jaxreg.data.sample import RowOptions
 from jaxreg.errors import ConfigError, JaxregError, check_choice, suggestion
 from jaxreg.intervals.methods import METHODS
 from jaxreg.losses import BUILT_IN, Loss, as_loss, built_in
-from jaxreg.resampling.devices import find_devices
-from jaxreg.resampling.plans import SCHEMES
-from jaxreg.solvers.sgd_options import SGD, optax_function
+from jaxreg.resampling.preparation import SCHEMES
+from jaxreg.runtime.devices import find_devices
+from jaxreg.strategy.sgd_options import SGD, optax_function
 
 AS_WRITTEN = (*RowOptions._fields, "start", "cov_type", "intercept", "event", "device")
 

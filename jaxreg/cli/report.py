@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 from jaxreg import plots
 from jaxreg.cli.variant import Result
+from jaxreg.model.fit import model_of
 
 MAX_OF_A_KIND = 6
 MAX_TERMS = 60
@@ -36,9 +37,11 @@ tbody th { font-weight: normal; }
 def _drawings(result: Result) -> Iterator[tuple[Callable[..., Any], float]]:
     """Each plot that suits the result, as a function of its axes, with its height in inches."""
     fit, table, partial = result.fit, result.table, functools.partial
-    terms = [t for t in fit.coef.dropna().index if t != "Intercept"][:MAX_TERMS] or ["Intercept"]
-    yield partial(plots.coefficients, table, terms=terms), max(3.2, 0.2 * len(terms) + 0.8)
-    chains = [] if fit.evidence.tested is None else fit.evidence.tested.terms
+    terms = [t for t in fit.coef.dropna().index if t != "Intercept"] or ["Intercept"]
+    lines = len(terms) if len(terms) <= plots.MAX_LABELS else plots.MAX_LABELS // 2
+    yield partial(plots.coefficients, table, terms=terms), max(3.2, 0.2 * lines + 0.8)
+    tested, loss = model_of(fit).inference.tested, model_of(fit).predictor.loss
+    chains = [] if tested is None else tested.terms
     others: list[Callable[..., Any]] = [
         partial(plots.lag_curve, fit, terms=list(fit.terms[chain]), table=table)
         for chain in [chain for chain in chains if 1 < len(chain) <= MAX_TERMS][:MAX_OF_A_KIND]
@@ -49,9 +52,9 @@ def _drawings(result: Result) -> Iterator[tuple[Callable[..., Any], float]]:
         ]
     if fit.history is not None:
         others.append(partial(plots.history, fit))
-    if fit.predictor.loss.binary:
+    if loss.binary:
         others += _classification_plots(result)
-    elif fit.predictor.loss.mean is not None or fit.predictor.loss.arguments is not None:
+    elif loss.predicts_response:
         others.append(partial(plots.residuals, fit))
     if result.boot is not None:
         others += [partial(plots.histogram, result.boot, term) for term in terms[:MAX_OF_A_KIND]]
@@ -63,7 +66,7 @@ def _classification_plots(result: Result) -> list[Callable[..., Any]]:
         events, chance, rows = held["event"], held["probability"], "held-out rows"
         weights = np.ones(len(held)) * held.get("weights", 1) * held.get("frequency", 1)
     else:
-        problem, rows = result.fit.training("A report").estimate.problem, "rows fitted"
+        problem, rows = model_of(result.fit).training("A report").solved.problem, "rows fitted"
         events, chance, weights = problem.y.clip(0), result.fit.predict(), problem.shares
 
     def draw(plot: Callable[..., Any], ax: Any) -> None:

@@ -11,7 +11,6 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxreg.backend import float64
 from jaxreg.cli.output import Folder, as_csv, way_to
 from jaxreg.cli.tasks import Task
 from jaxreg.cli.variant import result_files, run_variant
@@ -19,7 +18,8 @@ from jaxreg.errors import JaxregError, JaxregWarning, listing
 from jaxreg.model.comparison import compare_scores, complete_rows, same_response
 from jaxreg.model.limits import shown
 from jaxreg.model.summary import Summary, printable
-from jaxreg.resampling.devices import from_all_processes
+from jaxreg.runtime.backend import float64
+from jaxreg.runtime.devices import from_all_processes
 
 SECTION = ".section.html"
 EVERY_VARIANT_WRITES = (
@@ -82,7 +82,7 @@ def overview_names(tasks: Sequence[Task]) -> list[str]:
 @float64()
 def as_the_first_process_finds(answer: bool) -> bool:
     """Only the first process sees the results, and all must take the same course."""
-    return bool(from_all_processes(np.array([[float(answer)]]))[0].item())
+    return bool(from_all_processes(np.array([answer]))[0])
 
 
 def _say(text: str) -> None:

@@ -176,7 +176,7 @@ class Variant(Reading):
     offset: Name | None = None
     exposure: Name | None = None
     cluster: Names | None = None
-    cov_type: Annotated[str, one_of("classical", "HC0", "HC1", "HC2", "HC3")] | None = None
+    cov_type: Annotated[str, one_of("classical", "HC0", "HC1", "HC2", "HC3", "CR1")] | None = None
     intercept: bool = True
     event: Any = None
     device: Device | None = None

@@ -5,12 +5,12 @@ import importlib.metadata
 import json
 import platform
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxreg import __version__, simulation
-from jaxreg.backend import float64
 from jaxreg.cli.config import Entry
 from jaxreg.cli.options import fit_options
 from jaxreg.cli.splitting import Split, split_rows
@@ -23,7 +23,8 @@ from jaxreg.data.sample import ConfigFormula, sides_of
 from jaxreg.errors import ConfigError
 from jaxreg.io.reading import Table, read_table
 from jaxreg.losses import Loss
-from jaxreg.losses.tracing import trace_loss, trace_mean
+from jaxreg.losses.kernel import trace_loss, trace_mean
+from jaxreg.runtime.backend import float64
 
 LIBRARIES = ("jax", "jaxlib", "numpy", "scipy", "pandas", "formulaic", "optax", "cvxpy")
 NUMERIC_COLUMNS = ("weights", "frequency", "offset", "exposure")
@@ -101,7 +102,8 @@ class _Preparer:
         if options["constraints"]:
             _check_constraints(entry, sides.predictors, split, options["constraints"])
         with blaming("loss"):
-            loss = _loss_identity(options["loss"], len(sides.response.terms))
+            from_file = isinstance(variant.loss, dict) and "function" in variant.loss
+            loss = _loss_identity(options["loss"], len(sides.response.terms)) if from_file else []
         rows = np.asarray(split.train.index if split.folds is None else split.folds).tobytes()
         fingerprint = digest(variant.model_dump(), group, rows, loss)
         return Task(entry, formula, options, split, group, provenance, fingerprint)
@@ -114,8 +116,7 @@ def prepare(entries: Sequence[Entry]) -> list[Task]:
 
 def _loss_identity(loss: Loss, n_responses: int) -> list[Any]:
     """What a loss from a file computes, so that an edit to the file is noticed."""
-    if loss.arguments is not None:
-        return []
+    loss = replace(loss, pure=False)  # The fingerprint of a pure one holds only in this process.
     traced = trace_loss(loss, (n_responses,) if n_responses > 1 else ()), trace_mean(loss)
     facts = {name: value for name, value in vars(loss).items() if not callable(value)}
     return [facts, *(each.program.fingerprint for each in traced if each)]
@@ -142,11 +143,13 @@ def _check_columns(entry: Entry, formula: ConfigFormula, table: Table) -> Sides:
             table.check_codes(names if key.endswith(("cluster", "strata")) else [])
     with blaming("formula"):
         sides = sides_of(formula, frame.columns, entry.variant.intercept, ())
-        for side in sides:
+        absorbed = sides.predictors.absorbed
+        for side in filter(None, (*sides, absorbed)):
             side.check_safe()
             side.borrow(None, frame.columns)
-            table.check([name for name in side.columns if name not in side.coded])
-            table.check_codes(side.coded)
+            coded = side.coded | {x.text for x in side.expressions if x.bare and side is absorbed}
+            table.check([name for name in side.columns if name not in coded])
+            table.check_codes(coded)
         if not sides.response.columns:
             raise ConfigError("the response uses no column.")
     return sides

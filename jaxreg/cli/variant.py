@@ -2,7 +2,7 @@
 
 import io
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,15 @@ from jaxreg.cli.output import as_csv, as_json
 from jaxreg.cli.schema import Variant
 from jaxreg.cli.tasks import Task
 from jaxreg.errors import JaxregError
+from jaxreg.io.saved_model import SavedReading
 from jaxreg.model import saving
-from jaxreg.model.bootstrap import Bootstrap
+from jaxreg.model.bootstrap import Bootstrap, description_of
 from jaxreg.model.comparison import score
-from jaxreg.model.fit import Fit
+from jaxreg.model.fit import Fit, model_of
 from jaxreg.model.fitting import fit
 from jaxreg.model.path import Path, path
 from jaxreg.model.summary import Summary
-from jaxreg.resampling.devices import describe, find_devices
+from jaxreg.runtime.devices import describe, find_devices
 
 NOT_FOR_PATH = ("penalty", "solver", "start", "cov_type")
 
@@ -72,10 +73,10 @@ def run_variant(task: Task) -> Result:
     summaries, accuracy = [found.summary(), summary] if found else [summary], None
     if variant.threshold is not None:
         outcome, classes = (
-            fitted.predictor.outcome,
+            model_of(fitted).predictor.response,
             fitted.predict(kind="class", threshold=variant.threshold),
         )
-        training = fitted.training("Accuracy").estimate.problem
+        training = model_of(fitted).training("Accuracy").solved.problem
         events = (training.y - outcome.codes[0]) / (outcome.codes[1] - outcome.codes[0])
         flagged = classes.to_numpy() == (outcome.classes or (0, 1))[1]
         accuracy = float(training.shares @ np.where(flagged, events, 1 - events))
@@ -95,7 +96,7 @@ def result_files(task: Task, result: Result) -> dict[str, str]:
         table = table.assign(free=free)
     figures = {
         "n_obs": fitted.n_obs,
-        **fitted.evidence.statistics._asdict(),
+        **model_of(fitted).inference.statistics._asdict(),
         "accuracy": result.accuracy,
     }
     metrics: dict[str, Any] = {
@@ -105,7 +106,7 @@ def result_files(task: Task, result: Result) -> dict[str, str]:
     files = {"coefficients.csv": as_csv(table), "model.json": _model(variant, fitted)}
     if boot is not None:
         files["replicates.csv"] = as_csv(boot.replicates.set_index(boot.status, append=True))
-        run |= {"seed": boot.seed, "scheme": boot.description, "device": boot.device}
+        run |= {"seed": boot.seed, "scheme": description_of(boot), "device": boot.device}
         metrics["failed_replicates"] = boot.failures
     if result.path is not None:
         files["path.csv"] = as_csv(pd.concat([result.path.table(), result.path.coef], axis=1))
@@ -127,7 +128,7 @@ def result_files(task: Task, result: Result) -> dict[str, str]:
 def _model(variant: Variant, fitted: Fit) -> str:
     """The saved model, with what `jaxreg predict` needs to read new cells the same way."""
     reading = variant.model_dump(include={"missing", "decimal"}, exclude_none=True)
-    return saving.as_json(replace(fitted, predictor=replace(fitted.predictor, reading=reading)))
+    return saving.describe(model_of(fitted), SavedReading(**reading)).as_json()
 
 
 def _resolved_config(task: Task) -> str:

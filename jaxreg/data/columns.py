@@ -1,6 +1,6 @@
 """Turns frames and columns of any usual kind into pandas and NumPy, without changing them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from jaxreg.errors import DataError, suggestion
 
 def is_frame(value: object) -> bool:
     """Whether a value is a dict of columns, or a table of pandas, polars, Arrow or their kin."""
-    if isinstance(value, pd.DataFrame | Mapping):
+    if isinstance(value, pd.DataFrame):
         return True
+    if isinstance(value, Mapping):
+        return not hasattr(value, "tocsr")  # SciPy's dok_array is a dict of cells.
     if isinstance(value, np.ndarray | pd.Series | list | tuple):
         return False
     import narwhals  # Those who have only pandas and NumPy need not wait for it.
@@ -21,8 +23,11 @@ def is_frame(value: object) -> bool:
     return narwhals.dependencies.is_into_dataframe(value) or hasattr(value, "column_names")
 
 
-def as_frame(table: Any) -> pd.DataFrame:
-    """A pandas frame with text column names, from pandas, polars, Arrow or a dict of columns."""
+def as_frame(table: Any, needed: Collection[str] = ()) -> pd.DataFrame:
+    """A pandas frame with text column names, from pandas, polars, Arrow or a dict of columns.
+
+    To convert a column is to copy it, so the frame may have only the `needed` ones, if any are.
+    """
     if not is_frame(table):
         raise DataError(
             "The data must be a pandas or polars DataFrame, or a dict of columns, "
@@ -34,8 +39,31 @@ def as_frame(table: Any) -> pd.DataFrame:
         except ValueError as error:
             raise DataError(f"The columns do not make a table: {error}.") from None
     elif not isinstance(table, pd.DataFrame):
-        table = _in_order(table.to_pandas())
+        table = _in_order(_only(table, needed).to_pandas())
     return table if table.columns.inferred_type == "string" else table.rename(columns=str)
+
+
+def is_foreign(table: Any) -> bool:
+    """Whether a table is of polars or Arrow, whose columns never change in place."""
+    return is_frame(table) and not isinstance(table, pd.DataFrame | Mapping)
+
+
+def column_names(table: Any) -> pd.Index:
+    return as_frame(table[:0] if is_foreign(table) else table).columns
+
+
+def _only(table: Any, needed: Collection[str]) -> Any:
+    """The table without its other columns, unless an error will have to name one of them."""
+    import narwhals
+
+    if not needed or not narwhals.dependencies.is_into_dataframe(table):
+        return table
+    names = column_names(table)
+    if names.has_duplicates or not set(names).issuperset(needed):
+        return table
+    # A column that is not among the names holds the index that a pandas frame once had.
+    frame, others = narwhals.from_native(table, eager_only=True), set(names).difference(needed)
+    return frame[:, [name for name in frame.columns if name not in others]].to_native()
 
 
 def _in_order(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """What turns the rows of new data into the columns of a design, the same way each time."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,10 @@ import pandas as pd
 from jaxreg.data.columns import as_frame, as_numbers, column_of, holds_levels, is_frame
 from jaxreg.data.matrix import ModelMatrix
 from jaxreg.errors import DataError
-from jaxreg.threads import in_parallel
+from jaxreg.runtime.threads import in_parallel
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 INTERCEPT = "Intercept"
 
@@ -49,6 +52,10 @@ class Encoder(Protocol):
     def text(self) -> tuple[str, ...]:
         """The variables that held text in the fit."""
 
+    @property
+    def absorbed_levels(self) -> dict[str, pd.Index]:
+        """The levels that have an effect, of each factor after the bar."""
+
     def encode(self, data: Any) -> Encoded:
         """The design of new rows, without its intercept."""
 
@@ -74,15 +81,21 @@ class Columns:
     def text(self) -> tuple[str, ...]:
         return ()
 
+    @property
+    def absorbed_levels(self) -> dict[str, pd.Index]:
+        return {}
+
     def encode(self, data: Any) -> Encoded:
+        index = None
         if is_frame(data):
             frame = as_frame(data)
-            by_name = self.named or set(self.names) <= set(frame.columns)
+            by_name, index = self.named or set(self.names) <= set(frame.columns), frame.index
             data = numeric_matrix(frame, self.names if by_name else tuple(frame.columns))
         X = as_matrix(data)
         if X.shape[1] != len(self.names):
             raise DataError(f"X has {X.shape[1]} columns, but the model has {len(self.names)}.")
-        return Encoded(ModelMatrix.of(X), missing_rows(X, self.names, pd.RangeIndex(len(X))))
+        index = pd.RangeIndex(X.shape[0]) if index is None else index
+        return Encoded(ModelMatrix.of(X), missing_rows(X, self.names, index))
 
 
 def from_series(new: pd.Series, encoder: Encoder) -> pd.DataFrame | np.ndarray:
@@ -104,7 +117,10 @@ def from_series(new: pd.Series, encoder: Encoder) -> pd.DataFrame | np.ndarray:
 
 
 def numeric_matrix(frame: pd.DataFrame, names: tuple[str, ...]) -> np.ndarray:
-    """The named columns as a float64 matrix, with NaN for gaps."""
+    """The named columns as a float64 matrix, with NaN for gaps. It may be a view of the frame."""
+    whole = len(set(names)) == frame.shape[1] and list(names) == frame.columns.tolist()
+    if whole and all(dtype == np.float64 for dtype in frame.dtypes):
+        return frame.to_numpy()
     X = np.empty((len(frame), len(names)), order="F")
     for j, name in enumerate(names):
         column = column_of(frame, name)
@@ -116,10 +132,10 @@ def numeric_matrix(frame: pd.DataFrame, names: tuple[str, ...]) -> np.ndarray:
     return X
 
 
-def as_matrix(values: Any) -> np.ndarray:
+def as_matrix(values: Any) -> "np.ndarray | csr_array":
     """An array-like as a real matrix. A vector is one column, and a masked value NaN."""
-    if hasattr(values, "toarray"):
-        values = values.toarray()
+    if hasattr(values, "tocsr"):
+        return _as_sparse(values)
     try:
         X = np.asarray(values)
         if X.dtype.kind in "cmM":
@@ -134,8 +150,31 @@ def as_matrix(values: Any) -> np.ndarray:
     return X[:, None] if X.ndim == 1 else X
 
 
-def missing_rows(X: np.ndarray, names: tuple[str, ...], index: pd.Index) -> np.ndarray:
+def _as_sparse(values: Any) -> "csr_array":
+    """A SciPy matrix as float64 rows, sorted and without repeats. One that is so is not copied."""
+    import scipy.sparse
+
+    if values.dtype.kind == "c" or values.ndim > 2:
+        raise DataError(f"X must be a table of real numbers, not {values.shape} {values.dtype}.")
+    values = values.reshape(-1, 1) if values.ndim == 1 else values
+    X = scipy.sparse.csr_array(values.astype(np.float64, copy=False))
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def missing_rows(
+    X: "np.ndarray | csr_array", names: tuple[str, ...], index: pd.Index
+) -> np.ndarray:
     """Which rows of X have a gap. An infinity is an error."""
+    if not isinstance(X, np.ndarray):
+        odd = np.flatnonzero(~np.isfinite(X.data))
+        for j in X.indices[odd[np.isinf(X.data[odd])]][:1]:
+            as_numbers(pd.Series(X[:, [j]].toarray()[:, 0], index, name=names[j]))
+        missing = np.zeros(X.shape[0], bool)
+        missing[np.searchsorted(X.indptr, odd, side="right") - 1] = True
+        return missing
     if X.dtype.kind != "f" or (X.flags.forc and _surely_finite(X.ravel("K"))):
         return np.zeros(len(X), bool)
     # One matrix product finds the few rows that need a closer look.

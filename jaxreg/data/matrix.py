@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 if TYPE_CHECKING:  # A fit of dense arrays need not wait for this import.
     from scipy.sparse import csr_array
@@ -25,6 +26,17 @@ class Coded(NamedTuple):
     """A label for each code, for messages."""
 
 
+class Absorbed(NamedTuple):
+    """A factor after the bar in a formula. Each level has an effect, but no column."""
+
+    name: str
+    """Such as "firm" or "firm:year"."""
+    codes: np.ndarray
+    """Shape (rows,), as in `Coded`. In the sample of a fit, every level occurs."""
+    levels: pd.Index
+    """A label for each code. For combined levels it is a MultiIndex."""
+
+
 @dataclass(frozen=True)
 class ModelMatrix:
     """The design without its intercept."""
@@ -35,6 +47,8 @@ class ModelMatrix:
     """Shape (k,), increasing: the column of the matrix that each numeric column is."""
     coded: tuple[Coded, ...]
     width: int
+    absorbed: tuple[Absorbed, ...] = ()
+    """They are no part of `dense` or of a product."""
 
     @classmethod
     def of(cls, numeric: "np.ndarray | csr_array") -> "ModelMatrix":
@@ -57,6 +71,18 @@ class ModelMatrix:
             X[cells.row, cells.col] += cells.data * scale
         return X
 
+    def sparse(self) -> "csr_array":
+        """Shape (rows, width)."""
+        from scipy.sparse import csr_array
+
+        numeric = csr_array(self.numeric, dtype=float)
+        arrays = numeric.data, self.positions[numeric.indices], numeric.indptr
+        X = csr_array(arrays, (len(self), self.width))
+        for part in self.coded:
+            rows = part.coding[part.codes]
+            X += rows if part.values is None else rows * part.values[:, None]
+        return X
+
     def take(self, rows: np.ndarray | slice) -> "ModelMatrix":
         """Some rows, by position or by a mask. Terms that shared their codes still do."""
         distinct = {id(part.codes): part.codes for part in self.coded}
@@ -68,7 +94,8 @@ class ModelMatrix:
             )
             for part in self.coded
         )
-        return replace(self, numeric=self.numeric[rows], coded=coded)
+        absorbed = tuple(part._replace(codes=part.codes[rows]) for part in self.absorbed)
+        return replace(self, numeric=self.numeric[rows], coded=coded, absorbed=absorbed)
 
     def __matmul__(self, coef: np.ndarray) -> np.ndarray:
         """The product with coefficients of shape (width,) or (width, k)."""

@@ -26,10 +26,10 @@ class Coding(NamedTuple):
 
 class Response(NamedTuple):
     y: np.ndarray
-    outcome: "Outcome"
+    encoder: "ResponseEncoder"
 
 
-class Outcome(NamedTuple):
+class ResponseEncoder(NamedTuple):
     """How to read the response from a table."""
 
     columns: tuple[str, ...]
@@ -60,21 +60,21 @@ def encode_response(
     columns: Sequence[pd.Series], coding: Coding, encoder: Encoder | None = None
 ) -> Response:
     """The response of columns without gaps: shape (rows,), or (rows, columns) for several."""
-    outcome = Outcome(tuple(str(column.name) for column in columns), encoder=encoder)
+    reader = ResponseEncoder(tuple(str(column.name) for column in columns), encoder=encoder)
     if len(columns) > 1:
-        return Response(np.column_stack([_in_range(column, coding) for column in columns]), outcome)
+        return Response(np.column_stack([_in_range(column, coding) for column in columns]), reader)
     column = columns[0]
     classes = _classes(column, coding)
     if classes is not None:
-        return Response(mark_events(column, classes), outcome._replace(classes=classes))
+        return Response(mark_events(column, classes), reader._replace(classes=classes))
     if coding.event is not None:
         raise OptionError(f"event= is for a binary loss and two labels, not for {column.name!r}.")
     y = np.array(_in_range(column, coding))
     if not coding.labels and len(ends := _few_values(y)) == 2:
-        outcome = outcome._replace(
+        reader = reader._replace(
             classes=tuple(column.iloc[ends].tolist()), codes=tuple(y[ends].tolist())
         )
-    return Response(y, outcome)
+    return Response(y, reader)
 
 
 def _in_range(column: pd.Series, coding: Coding) -> np.ndarray:

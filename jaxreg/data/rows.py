@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxreg.data import columns as col
 from jaxreg.data.levels import Levels, by_first_row, factorize
+from jaxreg.data.pruning import informative_rows
 from jaxreg.data.source import Source
 from jaxreg.errors import DataError, OptionError, listing, warn
 
@@ -26,8 +27,13 @@ class RowOptions(NamedTuple):
     @property
     def named(self) -> set[str]:
         """The columns that these options name."""
-        several = self.cluster[:2] if isinstance(self.cluster, list | tuple) else ()
-        return {value for value in (*self, *several) if isinstance(value, str)}
+        return {value for value in self if isinstance(value, str)} | _names_in(self.cluster)
+
+
+def _names_in(value: Any) -> set[str]:
+    """The columns that a value names, as one name or as a pair."""
+    items = value[:2] if isinstance(value, list | tuple) else [value]
+    return {item for item in items if isinstance(item, str)}
 
 
 @dataclass(frozen=True)
@@ -37,12 +43,30 @@ class Rows:
     index: pd.Index
     used: np.ndarray
     n_missing: int
-    frame: pd.DataFrame | None
-    """The user's table, for a bootstrap that names a column of strata or clusters."""
+    frame: Any
+    """The user's table or None, for a bootstrap that names a column of strata or clusters."""
+    n_singletons: int = 0
+    """The rows that were alone in a level of an absorbed factor."""
+    n_infinite: int = 0
+    """The rows of absorbed levels whose effects are infinite."""
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """How many rows were left out for each reason that applies."""
+        counts = {
+            "missing values": self.n_missing,
+            "being alone in an absorbed level": self.n_singletons,
+            "an infinite absorbed effect": self.n_infinite,
+        }
+        counts["zero weight"] = int((~self.used).sum()) - sum(counts.values())
+        return {reason: count for reason, count in counts.items() if count}
 
     def codes(self, value: Any, role: str, most: int = 2) -> list[np.ndarray]:
         """The groups of the rows used, from a column name or an array over all the rows."""
-        frame = pd.DataFrame(index=self.index) if self.frame is None else self.frame
+        if self.frame is None or not (names := _names_in(value)):
+            frame = pd.DataFrame(index=self.index)
+        else:
+            frame = col.as_frame(self.frame, names)
         table = col.as_table(value, role, frame, self.frame is not None)[self.used]
         if table.shape[1] > most:
             raise OptionError(f"{role} takes at most {most} column(s), not {table.shape[1]}.")
@@ -63,6 +87,7 @@ class Selection:
         self.per_row: dict[str, pd.Series] = {}
         self.clusters: list[Levels] = []
         self.gaps: dict[str, np.ndarray] = {}
+        self.n_singletons = self.n_infinite = 0
         for role, value in options._asdict().items():
             if value is not None and role != "cluster":
                 column = self.per_row[role] = col.as_column(value, role, source.frame, labelled)
@@ -114,11 +139,47 @@ class Selection:
     def of_used(self, values: Any) -> Any:
         return values if self.used.all() else values[self.used]
 
-    def rows(self, keep_frame: bool) -> Rows:
+    def prune(self, absorbed: list[Levels], y: np.ndarray, y_range: tuple[float, float]) -> bool:
+        """Leave out the rows that absorbed effects fit exactly, and say whether there were any.
+
+        `y` is the response of the rows that are used so far.
+        """
+        frequency = self.per_row.get("frequency")
+        counts = None if frequency is None else self.of_used(col.as_floats(frequency))
+        groups = [levels._replace(codes=self.of_used(levels.codes)) for levels in absorbed]
+        kept, self.n_singletons, self.n_infinite = informative_rows(groups, y, y_range, counts)
+        if kept.all():
+            return False
+        reasons = {
+            "alone in their levels": self.n_singletons,
+            "in levels whose responses are all on one limit, so that the effect is infinite": (
+                self.n_infinite
+            ),
+        }
+        why = "; ".join(f"{count:,} are {reason}" for reason, count in reasons.items() if count)
+        if not kept.any():
+            raise DataError(f"There are no rows to fit beside the absorbed effects: {why}.")
+        warn(
+            f"{(~kept).sum():,} of {len(self.used):,} rows are fitted exactly by the absorbed "
+            f"effects, and are left out: {why}."
+        )
+        self.used = self.used.copy()
+        self.used[self.used] = kept
+        return True
+
+    def rows(self, table: Any) -> Rows:
+        """`table` is the data as the user gave them, or None for an array."""
         frame = self.source.frame
-        # With copy-on-write, which pandas 3 always uses, a shallow copy is safe from later changes.
-        kept = frame.copy(deep=int(pd.__version__.partition(".")[0]) < 3) if keep_frame else None
-        return Rows(frame.index, self.used, int(self.missing.sum()) if self.gaps else 0, kept)
+        if table is None:
+            kept = None
+        elif col.is_foreign(table):
+            kept = table[:]
+        else:
+            # A dict was copied on its way to a frame. pandas 3 copies a frame when it is changed.
+            shared = isinstance(table, pd.DataFrame) and int(pd.__version__.split(".")[0]) < 3
+            kept = frame.copy(deep=shared)
+        n_missing = int(self.missing.sum()) if self.gaps else 0
+        return Rows(frame.index, self.used, n_missing, kept, self.n_singletons, self.n_infinite)
 
     def cluster_codes(self) -> list[np.ndarray]:
         clusters = [by_first_row(levels.among(self.used)) for levels in self.clusters]

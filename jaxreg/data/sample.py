@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,7 +45,7 @@ class ConfigFormula(str):
 
 @dataclass(frozen=True)
 class Sample:
-    """The rows of a fit. Only `X.numeric`, from an array, may share memory with the user's data."""
+    """The rows of a fit. Only `X.numeric`, from X and y, may share memory with the user's data."""
 
     X: ModelMatrix
     rounding: np.ndarray
@@ -104,10 +104,11 @@ def _from_arrays(
     else:
         matrix = as_matrix(X)
         limits.check_array(matrix.shape[1])
-        labelled = isinstance(y, pd.Series | pd.DataFrame) and len(y) == len(matrix)
-        frame = pd.DataFrame(index=y.index if labelled else pd.RangeIndex(len(matrix)))
+        labelled = isinstance(y, pd.Series | pd.DataFrame) and len(y) == matrix.shape[0]
+        frame = pd.DataFrame(index=y.index if labelled else pd.RangeIndex(matrix.shape[0]))
         encoder = Columns(tuple(f"x{j}" for j in range(matrix.shape[1])), intercept, named=False)
-        rounding = np.full(matrix.shape[1], _epsilon(matrix.dtype))
+        given = matrix if isinstance(matrix, np.ndarray) else X
+        rounding = np.full(matrix.shape[1], _epsilon(given.dtype))
     outcome = [_as_response(column) for _, column in col.as_table(y, "y", frame, labelled).items()]
     gaps = {"X": missing_rows(matrix, encoder.names, frame.index), **_gaps(outcome)}
     selection = Selection(Source(frame), labelled, options)
@@ -115,7 +116,8 @@ def _from_arrays(
     selection.report(lambda: find_events(outcome, coding))
     response = encode_response([selection.of_used(column) for column in outcome], coding)
     design = ModelMatrix.of(selection.of_used(matrix))
-    return _sample(design, rounding, encoder, response, selection, selection.rows(is_frame))
+    rows = selection.rows(X if is_frame else None)
+    return _sample(design, rounding, encoder, response, selection, rows)
 
 
 def _from_formula(
@@ -126,14 +128,20 @@ def _from_formula(
     options: RowOptions,
     reserved: set[str],
 ) -> Sample:
+    from jaxreg.data.formula.absorbed import EffectsLearner
     from jaxreg.data.formula.encoder import Learner
 
-    source = Source(col.as_frame(data))
-    left, right = sides_of(formula, source.frame.columns, intercept, reserved)
+    if isinstance(data, Mapping):
+        data, labelled = col.as_frame(data), False
+    else:
+        labelled = isinstance(data, pd.DataFrame)
+    names = col.column_names(data)
+    left, right = sides_of(formula, names, intercept, reserved)
+    source = Source(col.as_frame(data, {*left.columns, *right.all_columns, *reserved}), names)
     scope = None if isinstance(formula, ConfigFormula) else _callers_scope()
-    selection = Selection(source, isinstance(data, pd.DataFrame), options)
+    selection = Selection(source, labelled, options)
     if left.is_bare:
-        left.borrow(None, source.frame.columns)
+        left.borrow(None, names)
         transform, outcome = None, [_as_response(source.column(name)) for name in left.columns]
     else:
         transform = Learner(left, source, scope, selection.used)
@@ -141,14 +149,22 @@ def _from_formula(
     selection.leave_out(_gaps(outcome) if transform is None else transform.gaps)
     predictors = Learner(right, source, scope, selection.used)
     selection.leave_out(predictors.gaps)
+    effects = right.absorbed and EffectsLearner(right.absorbed, source, scope, selection.used)
+    selection.leave_out(effects.gaps if effects else {})
     selection.report(lambda: find_events(outcome, coding))
     response = _response(outcome, transform, selection, coding)
+    if effects and selection.prune(effects.groups, response.y, coding.y_range):
+        response = _response(outcome, transform, selection, coding)
     encoder, X = predictors.finish(selection.used)
+    if effects:
+        absorber, absorbed = effects.finish(selection.used)
+        encoder, X = replace(encoder, absorber=absorber), replace(X, absorbed=absorbed)  # type: ignore[type-var]
     rounding = np.full(X.width, _epsilon(np.dtype(float)))
+    columns = set(right.columns)
     for j in X.positions:
-        if encoder.names[j] in right.column_set:
+        if encoder.names[j] in columns:
             rounding[j] = _epsilon(source.column(encoder.names[j]).dtype)
-    return _sample(X, rounding, encoder, response, selection, selection.rows(keep_frame=True))
+    return _sample(X, rounding, encoder, response, selection, selection.rows(data))
 
 
 def _callers_scope() -> Mapping[str, Any]:

@@ -7,8 +7,9 @@ from jaxreg.data.levels import Levels, factorize
 
 
 class Source:
-    def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame = frame
+    def __init__(self, frame: pd.DataFrame, names: pd.Index | None = None) -> None:
+        """`names` are those of all the table's columns, if the frame has only some."""
+        self.frame, self.names = frame, frame.columns if names is None else names
         self._columns: dict[str, pd.Series] = {}
         self._levels: dict[str, Levels] = {}
 

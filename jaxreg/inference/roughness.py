@@ -8,11 +8,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.losses.tracing import RowTerms
-from jaxreg.objective import derivatives
-from jaxreg.objective.problem import Problem
-from jaxreg.solvers import linear
-from jaxreg.solvers.smoothing import first_width
+from jaxreg.core import derivatives
+from jaxreg.core.problem import Problem
+from jaxreg.core.smoothing import first_width
+from jaxreg.linalg.curvature import Curvature, factorize
+from jaxreg.losses.kernel import RowTerms
+
+NO_NOISE = 1e-9
+"""Noise below this share of `eta` is a perfect fit, where a difference of slopes has no digits."""
+ROUGH = 0.4
+"""Of a possible 2: a fifth of the curvature has moved. A smooth loss moves a few percent."""
+LEAST_BANDWIDTH = 1.5
+"""In standard errors of `eta`. A narrower band would see only the rows that the fit put there."""
+BANDWIDTH_ROUNDS = 8
+"""Each halves the error in the logarithm of the width."""
+RARE_LEVERAGE = 3
+"""A row with this many times the mean leverage belongs to a rare level."""
+CURVATURE_FLOOR = 1e-3
+"""Of the mean. It keeps a direction with no row in the band from having no curvature at all."""
+ROWS_A_TERM = 2.5
+"""The least that the band must hold. With fewer, the errors were far too small in simulations."""
 
 
 class Band(NamedTuple):
@@ -33,36 +48,37 @@ def is_rough(problem: Problem, eta: np.ndarray, terms: RowTerms) -> bool:
     shares, noise = problem.shares, _noise(problem, terms.slope, terms.curvature)
     if not 0 <= noise < np.inf:
         return True
-    if noise <= 1e-9 * np.abs(eta).mean():
+    if noise <= NO_NOISE * np.abs(eta).mean():
         return False
     here, around = terms.curvature, derivatives.smooth(problem, eta, noise).curvature
     moved = shares @ np.abs(here / (shares @ np.abs(here)) - around / (shares @ np.abs(around)))
-    return bool(moved > 0.4)
+    return bool(moved > ROUGH)
 
 
 def average_curvature(problem: Problem, eta: np.ndarray, terms: RowTerms) -> Band:
     n, p = problem.counts.sum(), problem.n_coef
     # For a quantile this is the n**(-1/3) bandwidth of Hall and Sheather.
-    multiple = max(2 * n ** (1 / 6) / np.sqrt(p), 1.5)
+    multiple = max(2 * n ** (1 / 6) / np.sqrt(p), LEAST_BANDWIDTH)
     width = first_width(problem, eta)
     curvature = derivatives.smooth(problem, eta, width).curvature
-    for _ in range(8):
+    for _ in range(BANDWIDTH_ROUNDS):
         wanted = multiple * _noise(problem, terms.slope, curvature)
         if not 0 < wanted < np.inf:
             return Band(width, np.ones(len(eta)), False)
         width = float(np.sqrt(width * wanted))
         curvature = derivatives.smooth(problem, eta, width).curvature
     # The rows of a rare level get the width of a sample as small as theirs.
-    excess = n * _leverage(problem, np.ones(len(eta))) - 3 * p
+    excess = n * leverage(problem, np.ones(len(eta))) - RARE_LEVERAGE * p
     curvature = derivatives.smooth(problem, eta, width * np.cbrt(np.maximum(excess, 1))).curvature
     mass = problem.counts @ np.abs(curvature)
-    inside = mass**2 / (problem.counts @ curvature**2)
-    # The floor keeps a direction with no row in the band from having no curvature at all.
-    floor = 1e-3 * mass / n
+    inside, floor = mass**2 / (problem.counts @ curvature**2), CURVATURE_FLOOR * mass / n
     # The fit itself puts p rows on a kink, which would overstate the density there.
-    own = _leverage(problem, np.abs(curvature) + floor)
-    return Band(width, curvature * np.maximum(1 - own, 0.5) + floor, bool(inside >= 2.5 * p))
+    own = leverage(problem, np.abs(curvature) + floor)
+    curvature = curvature * np.maximum(1 - own, 1 / 2) + floor
+    return Band(width, curvature, bool(inside >= ROWS_A_TERM * p))
 
 
-def _leverage(problem: Problem, curvature: np.ndarray) -> np.ndarray:
-    return problem.leverage(curvature, linear.inverse(derivatives.hessian(problem, curvature)))
+def leverage(problem: Problem, by_row: np.ndarray, whole: Curvature | None = None) -> np.ndarray:
+    """Of one occurrence of each row, given each row's curvature and perhaps the `whole`."""
+    whole = whole or factorize(derivatives.hessian(problem, by_row))
+    return problem.weights * by_row * problem.design.leverage(whole) / problem.total

@@ -1,101 +1,164 @@
 """Finds the directions in which the data do not pin the coefficients down."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
+from scipy.sparse import csr_array
 
-from jaxreg.inference.estimate import Estimate
-from jaxreg.objective import derivatives
-from jaxreg.objective.conditioning import exceeds
-from jaxreg.objective.problem import Problem
+from jaxreg.core import derivatives
+from jaxreg.core.problem import Problem
+from jaxreg.inference.cells import Partition, find_cells, is_free
+from jaxreg.inference.directions import Directions
+from jaxreg.inference.solved import SolvedProblem
+from jaxreg.linalg.matrices import dense, indicators, row_norms, scale_columns, scale_rows
+from jaxreg.strategy.choice import PERFECT_FIT
+from jaxreg.strategy.rank import null_space
 
-NULL = 1e-11
-"""An eigenvalue of a Gram matrix with a unit diagonal that is below this counts as zero."""
+FAR = 40
+"""So far along `eta`, an exponential tail has less left than float64 can tell from nothing."""
+LEVELLED_OFF = 1e-6
+"""A row with less than this share of the dispersion left to gain is saturated."""
+MAYBE_SATURATED = 1e-4
+"""A saturated row's curvature is about what it has left to gain, so it is below this share."""
+NO_SLOPE = 1e-9
+"""A slope that has fallen to this share of what it was has levelled off."""
+NOISE_COLUMN = 1e-10
+"""A column with less than this share of its norm on some rows is rounding error there."""
 MAX_ROWS = 5_000
+"""The linear program takes the rows nearest to the boundary, which are those that block it."""
+REAL_GAIN = 1e-6
+"""Of the linear program on unit rows: above the solver's own tolerance."""
 
 
-class Directions(NamedTuple):
-    """A subspace of the coefficients, spanned by the orthonormal `vectors` over `scale`."""
-
-    vectors: np.ndarray
-    scale: np.ndarray
-
-    def moves(self, rows: np.ndarray) -> np.ndarray:
-        """Which of `rows @ coef` change within the subspace."""
-        rows = rows / self.scale
-        return np.linalg.norm(rows @ self.vectors, axis=1) > 1e-7 * np.linalg.norm(rows, axis=1)
-
-    def part_of(self, coef: np.ndarray) -> np.ndarray:
-        return self.vectors @ (coef * self.scale @ self.vectors) / self.scale
-
-
-def unpinned(problem: Problem, present: np.ndarray, pinned: np.ndarray | None = None) -> Directions:
-    """The directions that change no `present` row, no penalty and no `pinned` relation."""
-    gram = problem.gram(present.astype(float))
-    diagonal = np.diag(gram)
-    # A column that is rounding error on these rows must not be scaled up into a real one.
-    scale = np.sqrt(np.maximum(diagonal, 1e-20 * problem.column_squares()))
-    scale[scale == 0] = 1
-    held = [] if problem.ridge is None else [problem.ridge.matrix]
-    if (relations := problem.relations) is not None:
-        always = relations.low < 0
-        held.append(relations.A[always if pinned is None else always | pinned])
-    gram = gram / scale / scale[:, None]
-    for rows in held:
-        units = rows / scale
-        units = units / np.maximum(np.linalg.norm(units, axis=1, keepdims=True), 1e-300)
-        gram = gram + units.T @ units
-    if exceeds(gram, NULL):
-        return Directions(gram[:, :0], scale)
-    values, vectors = np.linalg.eigh(gram)
-    return Directions(vectors[:, values < NULL], scale)
+def _far(eta: np.ndarray, side: int) -> np.ndarray:
+    return eta + side * (FAR + 2 * np.abs(eta))
 
 
 def saturation(problem: Problem, eta: np.ndarray, dispersion: float) -> np.ndarray:
     """+1 or -1 for a row whose loss has all but levelled off in that direction for good, else 0."""
     here, sides = problem.terms(eta).value, np.zeros(len(eta))
     for side in (1, -1):
-        gain = here - problem.terms(eta + side * (40 + 2 * np.abs(eta))).value
-        sides[(gain >= 0) & (gain * problem.weights < 1e-6 * dispersion)] = side
+        gain = here - problem.terms(_far(eta, side)).value
+        sides[(gain >= 0) & (gain * problem.weights < LEVELLED_OFF * dispersion)] = side
     return sides * (problem.counts > 0)
 
 
-def runaway_directions(estimate: Estimate) -> Directions | None:
-    """From where the solver stopped, the directions in which the loss falls for ever, if any.
+def escapes(solved: SolvedProblem) -> np.ndarray:
+    """+1 or -1 for a row whose loss falls for ever in that direction, as a non-event's does."""
+    problem, here, sides = solved.problem, solved.terms, np.zeros(len(solved.eta), np.int8)
+    if solved.kinked or solved.loss.squared or problem.penalty_reads_rows:
+        return sides
+    level = NO_SLOPE * np.abs(here.slope)
+    for side in (1, -1):
+        far = problem.terms(_far(solved.eta, side))
+        sides += np.int8(side) * ((far.value <= here.value) & (np.abs(far.slope) <= level))
+    return sides
 
-    Only saturated rows can move in them. A linear program then tells separation from rows that
-    are merely far out on both sides, and from a way out that a constraint blocks.
+
+def unpinned(
+    problem: Problem, scale: np.ndarray, present: np.ndarray, pinned: np.ndarray | None = None
+) -> Directions:
+    """The directions that change no `present` row, no penalty and no `pinned` relation.
+
+    They are orthogonal. `scale` has the norm of each column over all the rows.
     """
-    problem, outcome = estimate.problem, estimate.outcome
-    if outcome.method != "newton" or problem.firth is not None or estimate.loss.is_squared:
+    gram, n_border = problem.design.gram(present.astype(float)), problem.design.n_border
+    sizes = np.maximum(np.sqrt(gram.main_diagonal()), NOISE_COLUMN * scale)
+    held = [quadratic.held() for quadratic in problem.quadratics]
+    if (relations := problem.relations) is not None:
+        always = relations.is_two_sided
+        held.append(csr_array(relations.A[always if pinned is None else always | pinned]))
+    if held:
+        rows = scipy.sparse.vstack(held, "csr")
+        rows = scale_rows(rows, 1 / np.maximum(row_norms(scale_columns(rows, 1 / sizes)), 1e-300))
+        products = rows.T @ rows
+        corner = gram.corner + dense(products[:n_border, :n_border])
+        gram = replace(gram, corner=corner, diagonal=gram.diagonal + products.diagonal()[n_border:])
+    null = null_space(gram, sizes[:n_border])
+    vectors = csr_array(np.linalg.qr(null.vectors * scale[:, None])[0].T / scale)
+    levels = indicators(n_border + null.empty_levels, problem.n_coef)
+    return Directions.of(scipy.sparse.vstack([vectors, levels]), scale)
+
+
+class SeparatedLevel(NamedTuple):
+    """A level of a factor whose rows all lie at one limit of the response."""
+
+    partition: Partition
+    level: int
+    n_rows: float
+    side: int
+
+
+class Separation(NamedTuple):
+    directions: Directions
+    levels: list[SeparatedLevel]
+    """If there are any, the directions are theirs."""
+
+
+def find_separation(
+    optimum: SolvedProblem, partitions: Callable[[], Sequence[Partition]]
+) -> Separation | None:
+    """From where the exact solver stopped, the directions in which the loss falls for ever."""
+    problem, minimum = optimum.problem, optimum.minimum
+    exempt = problem.penalty_reads_rows or optimum.loss.squared or minimum.pilot is not None
+    if minimum.method != "newton" or exempt:
         return None
-    if outcome.pilot is not None:
+    terms = optimum.terms
+    at_start = minimum.least_dispersion / PERFECT_FIT
+    dispersion = float(np.fmax(derivatives.dispersion(problem, terms), at_start))
+    if not (np.abs(terms.curvature) * problem.weights < MAYBE_SATURATED * dispersion).any():
         return None
-    optimum = estimate.optimum
-    eta, terms = optimum.eta, optimum.terms
-    dispersion = float(
-        np.fmax(derivatives.dispersion(problem, terms), 1e6 * outcome.least_dispersion)
-    )
-    # A saturated row's curvature is about what it has left to gain, so most fits stop here.
-    if not (np.abs(terms.curvature) * problem.weights < 1e-4 * dispersion).any():
-        return None
-    sides = saturation(problem, eta, dispersion)
+    sides = saturation(problem, optimum.eta, dispersion)
     if not sides.any():
         return None
-    flat = unpinned(problem, (sides == 0) & (problem.counts > 0))
-    if not flat.vectors.size:
+    return _by_levels(optimum, partitions()) or _by_program(optimum, sides)
+
+
+def _by_levels(optimum: SolvedProblem, partitions: Sequence[Partition]) -> Separation | None:
+    factors = [each for each in partitions if each.has_levels]
+    if not factors:
+        return None
+    counts, sides = optimum.problem.counts, escapes(optimum)
+    cells = find_cells(
+        optimum,
+        factors,
+        lambda pattern: pattern @ np.c_[counts, counts * sides],
+        lambda sizes: sizes[:, 0] == np.abs(sizes[:, 1]),
+    )
+    if cells is None:
+        return None
+    n_rows, side = cells.sizes[:, 0], np.sign(cells.sizes[:, 1]).astype(int)
+    free = np.flatnonzero(is_free(optimum, cells.directions, side))
+    levels = [
+        SeparatedLevel(factors[cells.partition[k]], cells.level[k], n_rows[k], side[k])
+        for k in free
+    ]
+    return Separation(cells.directions.take(free), levels) if levels else None
+
+
+def _by_program(optimum: SolvedProblem, sides: np.ndarray) -> Separation | None:
+    """Only saturated rows can move in such a direction. A linear program then tells separation
+    from rows that are merely far out on both sides, and from a way out that a constraint blocks.
+    """
+    problem = optimum.problem
+    flat = unpinned(problem, optimum.column_norms, (sides == 0) & (problem.counts > 0))
+    if not flat.size:
         return None
     from scipy.optimize import linprog
 
-    spanning = flat.vectors / flat.scale[:, None]
-    gains = sides[:, None] * problem.times(spanning)
-    sizes = np.linalg.norm(gains, axis=1)
-    moving = np.flatnonzero(sizes > 1e-9 * sizes.max())
-    moving = moving[np.argsort(np.abs(eta[moving]))[:MAX_ROWS]]
-    gains = gains[moving] / sizes[moving, None]
+    saturated = np.flatnonzero(sides)
+    rows = problem.design.take(saturated).matrix()
+    gains = scale_rows(csr_array(rows @ flat.vectors.T), sides[saturated])
+    sizes = row_norms(gains)
+    moving = np.flatnonzero(sizes > NO_SLOPE * sizes.max())
+    moving = moving[np.argsort(np.abs(optimum.eta[saturated[moving]]))[:MAX_ROWS]]
+    gains = scale_rows(gains[moving], 1 / sizes[moving])
     limits = -gains
     if (relations := problem.relations) is not None:
-        blocks = relations.A[flat.moves(relations.A)] @ spanning
-        limits = np.vstack([limits, blocks / np.linalg.norm(blocks, axis=1, keepdims=True)])
-    best = linprog(-gains.sum(axis=0), limits, np.zeros(len(limits)), bounds=(-1, 1))
-    return flat if best.status == 0 and best.fun < -1e-6 else None
+        blocking = relations.A[flat.moves(relations.A)] @ flat.vectors.T
+        limits = scipy.sparse.vstack([limits, csr_array(blocking / row_norms(blocking)[:, None])])
+    best = linprog(-gains.sum(axis=0), limits, np.zeros(limits.shape[0]), bounds=(-1, 1))
+    return Separation(flat, []) if best.status == 0 and best.fun < -REAL_GAIN else None

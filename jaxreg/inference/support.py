@@ -1,12 +1,16 @@
 """Finds what rests on a handful of rows, events or clusters, where no resampling is valid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
+from scipy.sparse import csr_array
 
-from jaxreg.inference.estimate import Estimate
-from jaxreg.solvers import linear
+from jaxreg.inference.cells import Partition, count_groups, find_cells
+from jaxreg.inference.directions import Directions
+from jaxreg.inference.solved import SolvedProblem
+from jaxreg.linalg.matrices import Matrix, has_entries
 
 HANDFUL = 10
 """Fewer rows or events than this are a handful."""
@@ -16,76 +20,57 @@ PLENTY = 200
 
 
 class Support(NamedTuple):
-    """Small sets of rows that alone determine a direction of the coefficients."""
+    """The cells that have less than plenty."""
 
-    directions: np.ndarray
-    """Shape (sets, coefficients), with unit length when multiplied by `scale`."""
-    scale: np.ndarray
+    directions: Directions | None
     sizes: np.ndarray
-    """The rows, events or clusters in each set, whichever are fewest."""
+    """The rows, events or clusters in each cell, whichever are fewest."""
     thin: np.ndarray
+    overall: float
+    """The rows or events of the whole sample, on which everything rests."""
+    n_coef: int
 
     @property
-    def thin_directions(self) -> np.ndarray:
-        return self.directions[self.thin]
+    def thin_directions(self) -> csr_array:
+        """Shape (k, coefficients)."""
+        found = [csr_array((0, self.n_coef))]
+        found += [] if self.directions is None else [self.directions.vectors[self.thin]]
+        found += [scipy.sparse.eye_array(self.n_coef)] * bool(self.overall < HANDFUL)
+        return scipy.sparse.vstack(found, "csr")
 
-    def _touches(self, rows: np.ndarray) -> np.ndarray:
-        lengths = np.linalg.norm(rows / self.scale, axis=1, keepdims=True)
-        return np.abs(rows @ self.directions.T) > 1e-7 * lengths
+    def is_thin(self, contrasts: Matrix) -> np.ndarray:
+        """Whether each of `contrasts @ coef` rests on a handful."""
+        if self.overall < HANDFUL:
+            return has_entries(contrasts)
+        if self.directions is None or not self.thin.any():
+            return np.zeros(contrasts.shape[0], bool)
+        return self.directions.take(self.thin).moves(contrasts)
 
-    def is_thin(self, rows: np.ndarray) -> np.ndarray:
-        """Whether each of `rows @ coef` rests on a handful."""
-        return (self._touches(rows) & self.thin).any(axis=1)
+    def size(self, contrasts: Matrix) -> np.ndarray:
+        """What each of `contrasts @ coef` rests on; infinite if that is plenty."""
+        found = np.full(contrasts.shape[0], self.overall if self.overall < PLENTY else np.inf)
+        if self.directions is not None:
+            touched = self.directions.signs(contrasts).tocoo()
+            np.minimum.at(found, touched.row, self.sizes[touched.col])
+        return found
 
-    def size(self, rows: np.ndarray) -> np.ndarray:
-        """What each of `rows @ coef` rests on; infinite if that is plenty."""
-        return np.min(np.where(self._touches(rows), self.sizes, np.inf), axis=1, initial=np.inf)
 
-
-def support(estimate: Estimate, clusters: Sequence[np.ndarray] = ()) -> Support:
-    problem = estimate.problem
+def support(
+    solved: SolvedProblem, partitions: Sequence[Partition], clusters: Sequence[np.ndarray] = ()
+) -> Support:
+    problem = solved.problem
     # An event is a row off a limit of y: the rows on it alone would send the estimate to infinity.
-    limits = [
-        limit for limit in estimate.loss.y_range if np.isfinite(limit) and problem.y.ndim == 1
-    ]
-    counted = np.array([problem.counts, *(problem.counts * (problem.y != x) for x in limits)])
-    found, sizes, thin = [], [], []
-    for column in _sparse_columns(estimate.design.centred):
-        inside = column != 0
-        units = (counted @ inside).min()
-        groups = min((np.count_nonzero(np.bincount(c[inside])) for c in clusters), default=np.inf)
-        if inside.any() and min(units, groups) < PLENTY:
-            found.append((problem.combine(column), column @ column))
-            sizes.append(min(units, groups))
-            thin.append(units < HANDFUL or groups < HANDFUL_OF_CLUSTERS)
-    p, directions, scale = problem.n_coef, [], np.sqrt(problem.column_squares())
-    scale[scale == 0] = 1
-    inverse = linear.inverse(problem.gram(np.ones(len(problem.y)))) if found else None
-    for cross, square in found:
-        direction = inverse @ cross
-        in_span = cross @ direction > (1 - 1e-9) * square
-        directions.append(in_span * direction / np.linalg.norm(direction * scale))
-    if (overall := counted.sum(axis=1).min()) < PLENTY:
-        directions += list(np.eye(p) / scale)
-        sizes, thin = sizes + [overall] * p, thin + [overall < HANDFUL] * p
-    return Support(np.reshape(directions, (-1, p)), scale, np.array(sizes), np.array(thin, bool))
+    limits = [limit for limit in solved.loss.y_range if np.isfinite(limit) and problem.y.ndim == 1]
+    counted = [problem.counts, *(problem.counts * (problem.y != x) for x in limits)]
 
+    def measure(pattern: csr_array) -> np.ndarray:
+        units = np.min([pattern @ counts for counts in counted], axis=0)
+        groups = [count_groups(pattern, codes) for codes in clusters]
+        return np.c_[units, np.min([np.full(len(units), np.inf), *groups], axis=0)]
 
-def _sparse_columns(centred: np.ndarray) -> Iterator[np.ndarray]:
-    """Columns that are mostly one value, both sides of each dummy, and each factor's baseline."""
-    probe = centred[:: max(1, len(centred) // 256)]
-    baseline = None
-    for j in np.flatnonzero((probe == 0).mean(axis=0) > 0.25):
-        column = np.ascontiguousarray(centred[:, j])
-        high = column == column.max()
-        if not (high | (column == column.min())).all():
-            yield column
-            continue
-        yield from (high * 1.0, ~high * 1.0)
-        # Neighbouring dummies that never overlap are the levels of one factor.
-        if baseline is not None and (high & ~baseline).any():
-            yield baseline * 1.0
-            baseline = None
-        baseline = ~high if baseline is None else baseline & ~high
-    if baseline is not None:
-        yield baseline * 1.0
+    cells = find_cells(solved, partitions, measure, lambda sizes: sizes.min(axis=1) < PLENTY)
+    overall = float(min(counts.sum() for counts in counted))
+    if cells is None:
+        return Support(None, np.zeros(0), np.zeros(0, bool), overall, problem.n_coef)
+    thin = (cells.sizes < [HANDFUL, HANDFUL_OF_CLUSTERS]).any(axis=1)
+    return Support(cells.directions, cells.sizes.min(axis=1), thin, overall, problem.n_coef)

@@ -24,10 +24,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.inference.covariance import standard_errors, variances
+from jaxreg.core.box_qp import BoxQP, active_set
 from jaxreg.intervals.wald import critical
-from jaxreg.solvers.box_qp import BoxQP, active_set
-from jaxreg.solvers.linear import diagonal_scale
+from jaxreg.linalg.covariance import CovarianceMatrix
+from jaxreg.linalg.matrices import Matrix
+from jaxreg.linalg.small import diagonal_scale
 
 PROFILE_TAIL_DIVISOR = 5
 """The likelihood ratio is not chi-squared near a boundary, so it gets a stricter level."""
@@ -45,9 +46,9 @@ BATCH_CELLS = 4_000_000
 class Geometry(NamedTuple):
     """A constrained minimum, in working coefficients, with its inequalities `A @ step <= slack`."""
 
-    inverse: np.ndarray
+    inverse: CovarianceMatrix
     """Of the Hessian, within the equalities, shape (p, p)."""
-    covariance: np.ndarray
+    covariance: CovarianceMatrix
     """The sandwich at the constrained estimate, as if no inequality bound, shape (p, p)."""
     df: float
     A: np.ndarray
@@ -60,23 +61,21 @@ class Geometry(NamedTuple):
     def near(self, tail: float) -> "Geometry":
         """Without the rows that are clearly slack: a standard error beyond an interval's limit."""
         margin = max(critical(tail, self.df), LEAST_CRITICAL) + SLACK_MARGIN
-        errors = standard_errors(self.A, self.covariance)
+        errors = self.covariance.standard_errors(self.A)
         kept = ~(self.slack >= margin * errors)
         fields = ("A", "slack", "multipliers", "chain")
         return self._replace(**{name: getattr(self, name)[kept] for name in fields})
 
 
-def limits(
-    geometry: Geometry, estimate: np.ndarray, contrasts: np.ndarray, tail: float
-) -> np.ndarray:
+def limits(geometry: Geometry, estimate: np.ndarray, contrasts: Matrix, tail: float) -> np.ndarray:
     """Lower and upper limits, shape (2, k), each of which is missed with probability `tail`.
 
     `estimate` is `contrasts @ coef`, and `contrasts` has shape (k, p).
     """
-    near, se = geometry.near(tail), standard_errors(contrasts, geometry.covariance)
+    near, se = geometry.near(tail), geometry.covariance.standard_errors(contrasts)
     half_widths = np.tile(critical(tail, near.df) * se, (2, 1))
-    if len(near.A) and np.isfinite(near.covariance).all():
-        cross = contrasts @ near.inverse @ near.A.T
+    if len(near.A) and near.covariance.is_finite:
+        cross = near.inverse.between(contrasts, near.A)
         wald = critical(tail / PROFILE_TAIL_DIVISOR, near.df) * se
         profile = _profile_half_widths(near, contrasts, cross, wald)
         half_widths = np.maximum(np.fmin(half_widths, profile), 0) + _bias_bounds(near, cross)
@@ -97,7 +96,7 @@ def project_all(Q: np.ndarray, r: np.ndarray, start: np.ndarray | None = None) -
 
 
 def _profile_half_widths(
-    near: Geometry, contrasts: np.ndarray, cross: np.ndarray, wald: np.ndarray
+    near: Geometry, contrasts: Matrix, cross: np.ndarray, wald: np.ndarray
 ) -> np.ndarray:
     """How far each target can fall and rise before q has risen by its allowance, shape (2, k).
 
@@ -112,8 +111,8 @@ def _profile_half_widths(
 
     with equality where q(d) is the allowance. So a search over t errs only on the safe side.
     """
-    Q, at_fit = near.A @ near.inverse @ near.A.T, near.multipliers
-    variance = np.tile(variances(contrasts, near.inverse), 2)
+    Q, at_fit = near.inverse.between(near.A, near.A), near.multipliers
+    variance = np.tile(near.inverse.variances(contrasts), 2)
     cross = np.vstack([-cross, cross])
     least_tilt = np.nan_to_num(np.tile(wald, 2) / variance, posinf=0)
     allowance = least_tilt**2 * variance / 2
@@ -141,8 +140,8 @@ def _bias_bounds(near: Geometry, cross: np.ndarray) -> np.ndarray:
     project normal noise of the estimate's covariance on the feasible set. Chains whose biases
     cancel if all bind might not all bind, so each side adds up its own.
     """
-    noise = normal_draws(near.A @ near.covariance @ near.A.T)
-    by_row = -cross * project_all(near.A @ near.inverse @ near.A.T, noise).mean(axis=0)
+    noise = normal_draws(near.covariance.between(near.A, near.A))
+    by_row = -cross * project_all(near.inverse.between(near.A, near.A), noise).mean(axis=0)
     by_chain = by_row @ (near.chain[:, None] == np.unique(near.chain))
     return np.array([np.maximum(side * by_chain, 0).sum(axis=1) for side in (1, -1)])
 

@@ -19,8 +19,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
+from jaxreg.core.box_qp import BoxQP, active_set
 from jaxreg.intervals.boundary import normal_draws
-from jaxreg.solvers.box_qp import BoxQP, active_set
 
 N_DRAWS = 1000
 """For the weights, each of which then has a simulation error of at most about 0.02."""

@@ -1,23 +1,31 @@
 """Chooses and applies an interval method to any targets of a bootstrap."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxreg.errors import OptionError, check_choice
 from jaxreg.inference import covariance
+from jaxreg.inference.covariance import Clusters
 from jaxreg.inference.support import Support, support
 from jaxreg.intervals import boundary, replicated, wald
 from jaxreg.intervals.boundary import Geometry
-from jaxreg.resampling.devices import find_devices
-from jaxreg.resampling.frame import Frame
-from jaxreg.resampling.plans import BLOCK_SCHEMES
-from jaxreg.resampling.refit import Refits
+from jaxreg.linalg.matrices import Matrix, dense
+from jaxreg.resampling.local import LocalProblem
+from jaxreg.resampling.refit import refit
+from jaxreg.resampling.refits import Refits
 from jaxreg.resampling.scores import score_covariance, studentizers
+from jaxreg.runtime.devices import find_devices
 
 METHODS = ("auto", "percentile", "basic", "normal", "bca", "studentized")
+SCORE_DRAWS = 2_000, 10_000
+"""The fewest and the most draws for a covariance of scores: its errors are then within 2%."""
+BAND_DRAWS = 10_000
+"""Of a normal distribution, for a simultaneous band near constraints."""
 
 
 class Targets(NamedTuple):
@@ -25,45 +33,60 @@ class Targets(NamedTuple):
 
     estimate: np.ndarray
     replicates: np.ndarray
-    rows: np.ndarray
+    """Shape (replicates, targets)."""
+    contrasts: Matrix
     """The slope of each in the working coefficients, shape (targets, coefficients)."""
 
     def take(self, chosen: list[int] | slice) -> "Targets":
-        return Targets(self.estimate[chosen], self.replicates[:, chosen], self.rows[chosen])
+        return Targets(self.estimate[chosen], self.replicates[:, chosen], self.contrasts[chosen])
 
 
 @dataclass(frozen=True)
 class Resampled:
-    frame: Frame
+    local: LocalProblem
     refits: Refits
     seed: int
-    device: Any
+    device: object
     fit_geometry: Geometry | None
+    clusters: Clusters
+    """Those that the scheme draws whole."""
+
+    @property
+    def devices(self) -> Sequence[jax.Device]:
+        return find_devices(self.device)
+
+    @cached_property
+    def complete(self) -> Refits:
+        """The refits with their absorbed effects, which are solved again if they were not kept."""
+        if self.refits.coef.shape[1] == self.local.solved.problem.n_coef and not any(
+            partition.absorbed for partition in self.local.partitions
+        ):
+            return self.refits
+        indices = np.arange(len(self.refits.status))
+        return refit(self.local, self.seed, indices, self.devices, complete=True)
 
     @cached_property
     def support(self) -> Support:
-        return support(self.frame.estimate, self.frame.plan.clusters)
+        return support(self.local.solved, self.local.partitions, self.clusters.codes)
 
     @cached_property
     def n_units(self) -> float:
         """How many independent things the scheme draws."""
-        plan = self.frame.plan
-        groups = plan.clusters if plan.neighbours is None else [plan.neighbours]
-        return min((codes.max() + 1 for codes in groups), default=self.frame.estimate.n)
+        sizes = (int(codes.max()) + 1 for codes in self.local.prepared.together)
+        return min(sizes, default=self.local.solved.n)
 
     @property
     def df(self) -> float:
-        estimate = self.frame.estimate
-        return max(estimate.df_resid if self.n_units == estimate.n else self.n_units - 1, 1)
+        solved = self.local.solved
+        return max(solved.df_resid if self.n_units == solved.n else self.n_units - 1, 1)
 
     def is_thin(self, targets: Targets) -> np.ndarray:
-        problem = self.frame.estimate.problem
-        if problem.lasso or problem.ridge is not None:
-            return np.zeros(len(targets.rows), bool)
-        return self.support.is_thin(targets.rows)
+        if self.local.solved.problem.shrinks:
+            return np.zeros(len(targets.estimate), bool)
+        return self.support.is_thin(targets.contrasts)
 
     def _model_errors(self, targets: Targets) -> np.ndarray:
-        return covariance.standard_errors(targets.rows, covariance.classical(self.frame.estimate))
+        return covariance.classical(self.local.solved).standard_errors(targets.contrasts)
 
     def standard_errors(self, targets: Targets) -> np.ndarray:
         errors, thin = replicated.standard_errors(targets.replicates), self.is_thin(targets)
@@ -74,16 +97,15 @@ class Resampled:
         """The fit's, with the covariance of the scores under this scheme."""
         if self.fit_geometry is None:
             return None
-        estimate, plan = self.frame.estimate, self.frame.plan
-        if plan.name in ("stratified", "residual", *BLOCK_SCHEMES):
-            n = int(np.clip(len(self.refits.status), 2000, 10_000))
-            matrix = score_covariance(self.frame, self.seed, n, find_devices(self.device))
-            matrix, df = matrix * self.n_units / self.df, self.df
+        solved = self.local.solved
+        if self.local.prepared.has_sandwich:
+            kind = "CR1" if self.clusters.codes else "HC3"
+            matrix, df, _ = covariance.covariance(solved, kind, self.clusters)
         else:
-            # For these schemes it is known exactly, without simulation error.
-            kind = "clustered" if plan.clusters else "HC3"
-            matrix, df, _ = covariance.covariance(estimate, kind, plan.clusters)
-        matrix = covariance.with_model_floor(estimate, matrix, self.support.thin_directions)
+            n = int(np.clip(len(self.refits.status), *SCORE_DRAWS))
+            matrix = score_covariance(self.local, self.seed, n, self.devices)
+            matrix, df = matrix * (self.n_units / self.df), self.df
+        matrix = covariance.with_model_floor(solved, matrix, self.support.thin_directions)
         return self.fit_geometry._replace(covariance=matrix, df=df)
 
     def _near(self, tail: float, method: str) -> Geometry | None:
@@ -92,28 +114,31 @@ class Resampled:
         return geometry if geometry is not None and len(geometry.near(tail).A) else None
 
     def simultaneous_tail(self, targets: Targets, level: float, side: str, method: str) -> float:
-        spread = targets.replicates
+        spread, contrasts = targets.replicates, targets.contrasts
         if (geometry := self._near((1 - level) / 2, method)) is not None:
-            spread = boundary.normal_draws(geometry.covariance, 10_000) @ targets.rows.T
+            matrix = geometry.covariance
+            if matrix.inner.n_levels:
+                spread = boundary.normal_draws(matrix.between(contrasts, contrasts), BAND_DRAWS)
+            else:
+                spread = boundary.normal_draws(matrix.inner.corner, BAND_DRAWS) @ dense(contrasts).T
         return replicated.simultaneous_tail(spread, level, side)
 
     def limits(self, targets: Targets, tail: float, method: str) -> np.ndarray:
         check_choice("method", method, METHODS)
         if (geometry := self._near(tail, method)) is not None:
-            return boundary.limits(geometry, targets.estimate, targets.rows, tail)
+            return boundary.limits(geometry, targets.estimate, targets.contrasts, tail)
         found, thin = self._from_replicates(targets, tail, method), self.is_thin(targets)
         if thin.any():
-            estimate = self.frame.estimate
-            df = np.inf if estimate.known_dispersion else estimate.df_resid
-            found[:, thin] = wald.limits(targets.estimate, self._model_errors(targets), tail, df)[
-                :, thin
-            ]
+            solved = self.local.solved
+            df = np.inf if solved.known_dispersion else solved.df_resid
+            modelled = wald.limits(targets.estimate, self._model_errors(targets), tail, df)
+            found[:, thin] = modelled[:, thin]
         return found
 
     def _from_replicates(self, targets: Targets, tail: float, method: str) -> np.ndarray:
-        centre, replicates, rows = targets
+        centre, replicates, contrasts = targets
         if method == "auto":
-            units = np.minimum(self.support.size(rows), self.n_units)
+            units = np.minimum(self.support.size(contrasts), self.n_units)
             df = np.clip(units - 1, 1, self.df)
             inflation = np.maximum(self.n_units / self.df, (df + 1) / df)
             return replicated.percentile(replicates, replicated.expanded_tail(tail, inflation, df))
@@ -121,15 +146,15 @@ class Resampled:
             return replicated.percentile(replicates, tail)
         if method in ("basic", "normal"):
             return getattr(replicated, method)(centre, replicates, tail)
-        plan = self.frame.plan
+        prepared = self.local.prepared
         if method == "bca":
-            groups = plan.alike if plan.neighbours is None else plan.neighbours
-            acceleration = covariance.acceleration(self.frame.estimate, rows, groups)
+            groups = prepared.alike if prepared.neighbours is None else prepared.neighbours
+            acceleration = covariance.acceleration(self.local.solved, contrasts, groups)
             return replicated.bca(centre, replicates, tail, acceleration)
-        if plan.neighbours is not None or len(plan.clusters) > 1:
+        if prepared.neighbours is not None or len(prepared.clusters) > 1:
             raise OptionError(
                 "A replicate of blocks or of two-way clusters has no standard error of its own, so "
                 'it cannot be studentised. Use method="auto" or "bca".'
             )
-        errors = studentizers(self.frame, self.seed, self.refits, rows, find_devices(self.device))
+        errors = studentizers(self.local, self.seed, self.complete, contrasts, self.devices)
         return replicated.studentized(centre, replicates, tail, *errors)

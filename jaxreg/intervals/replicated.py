@@ -7,8 +7,8 @@ so it counts against both limits: with more failures than a tail holds, that lim
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from jaxreg.backend import Array
 from jaxreg.intervals.wald import critical
+from jaxreg.runtime.backend import Array
 
 SORT_CELLS = 10_000_000
 """Past this, columns are sorted one by one, to spare a copy of them all."""

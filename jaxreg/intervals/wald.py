@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from jaxreg.backend import Array
+from jaxreg.runtime.backend import Array
 
 
 def critical(tail: Array, df: Array = np.inf) -> Array:

@@ -1,22 +1,12 @@
-"""The saved encoders and response, and their conversion to and from the live ones."""
+"""The keys of a saved encoder and response."""
 
-import ast
 import re
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from jaxreg.data.encoders import INTERCEPT, Columns, Encoder, Factor
-from jaxreg.data.response import Outcome
-from jaxreg.errors import ConfigError
-from jaxreg.io.saved_values import FROM_LIST, Finite, FiniteArray, Part, require
-
-if TYPE_CHECKING:
-    from jaxreg.data.formula.encoder import Formula
-    from jaxreg.data.formula.sides import Side
+from jaxreg.data.encoders import INTERCEPT
+from jaxreg.io.saved_values import FROM_LIST, Count, Finite, FiniteArray, Part, require
 
 Scalar = str | bool | int | float | None
 Level = Scalar | Annotated[tuple[Scalar, ...], FROM_LIST]
@@ -61,6 +51,27 @@ RAW = re.compile(r"raw=|,.*,")
 """Matches a call of `poly` that gives its third argument, `raw`. Raw powers learn nothing."""
 
 
+def _check_state(call: str, state: dict[Any, Any]) -> None:
+    kind = STATES.get(call.partition("(")[0])
+    if kind is None or (kind is PolynomialState and not state and RAW.search(call)):
+        return
+    if state and all(isinstance(key, int) for key in state):
+        # A transform of a spline has one state for each of the spline's columns.
+        for column_state in state.values():
+            kind.model_validate(column_state)
+    else:
+        kind.model_validate(state)
+
+
+def _check_states(states: dict[str, dict]) -> dict[str, dict]:
+    for call, state in states.items():
+        _check_state(call, state)
+    return states
+
+
+States = Annotated[dict[str, dict[Any, Any]], AfterValidator(_check_states)]
+
+
 class SavedColumns(Part):
     kind: Literal["columns"]
     names: list[str]
@@ -88,13 +99,31 @@ class SavedFactor(Part):
     ordered: bool
 
 
+class SavedEffect(Part):
+    """The levels of one absorbed term: those of the fit in order, and then those left out of it."""
+
+    levels: Annotated[list[list[Level]], Field(min_length=1)]
+    """For each of the term's factors."""
+    combinations: list[list[Count]] | None
+    """For several factors: each one's position among its levels, in each combined level."""
+    n_fitted: Annotated[int, Field(ge=1)]
+
+
+class SavedAbsorbed(Part):
+    side: SavedSide
+    effects: list[SavedEffect]
+    state: States
+    text: list[str]
+    orders: dict[str, list[Level]]
+
+
 class SavedFormula(Part):
     kind: Literal["formula"]
     side: SavedSide
     variables: list[str]
     levels: dict[str, Annotated[list[Level], Field(min_length=1)]]
     """By the factor's expression."""
-    state: dict[str, dict[Any, Any]]
+    state: States
     """By the text of the transform's call."""
     names: list[str]
     factors: list[SavedFactor]
@@ -103,17 +132,11 @@ class SavedFormula(Part):
     """The categories of each ordered column that an expression computes with."""
     rules: Literal[1, 2] = 1
     """The version by whose rules it was fitted. A file of version 1 lacks this, and `orders`."""
+    absorbed: SavedAbsorbed | None = None
 
     @property
     def terms(self) -> list[str]:
         return [INTERCEPT] * self.side.intercept + self.names
-
-    @field_validator("state")
-    @classmethod
-    def _states_are_whole(cls, states: dict[str, dict]) -> dict[str, dict]:
-        for call, state in states.items():
-            _check_state(call, state)
-        return states
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -133,18 +156,6 @@ class SavedFormula(Part):
         return self
 
 
-def _check_state(call: str, state: dict[Any, Any]) -> None:
-    kind = STATES.get(call.partition("(")[0])
-    if kind is None or (kind is PolynomialState and not state and RAW.search(call)):
-        return
-    if state and all(isinstance(key, int) for key in state):
-        # A transform of a spline has one state for each of the spline's columns.
-        for column_state in state.values():
-            kind.model_validate(column_state)
-    else:
-        kind.model_validate(state)
-
-
 SavedEncoder = Annotated[SavedColumns | SavedFormula, Field(discriminator="kind")]
 
 
@@ -154,160 +165,3 @@ class SavedResponse(Part):
     """The label of a non-event and that of the event."""
     codes: Annotated[tuple[Finite, Finite], FROM_LIST]
     encoder: SavedEncoder | None
-
-
-def describe_encoder(encoder: Encoder) -> SavedColumns | SavedFormula:
-    if isinstance(encoder, Columns):
-        return SavedColumns(
-            kind="columns",
-            names=list(encoder.names),
-            intercept=bool(encoder.intercept),
-            named=encoder.named,
-            factors=[],
-        )
-    return _describe_formula(encoder)  # type: ignore[arg-type]
-
-
-def _describe_formula(formula: "Formula") -> SavedFormula:
-    if formula.borrowed:
-        raise ConfigError(
-            f"The formula uses {next(iter(formula.borrowed))!r} from the program that fitted it, "
-            "which a saved model cannot hold. Write its value into the formula, or compute a "
-            "column first."
-        )
-    formula.side.check_safe()
-    learnt = formula.learnt
-    return SavedFormula(
-        kind="formula",
-        side=_describe_side(formula.side),
-        variables=list(formula.variables),
-        levels={name: [_level(x) for x in levels] for name, levels in learnt.levels.items()},
-        state=_without_numpy_scalars(learnt.state),
-        names=list(formula.names),
-        factors=[
-            SavedFactor(
-                name=factor.name,
-                column=factor.column,
-                levels=[_level(x) for x in factor.levels],
-                terms=factor.terms,
-                ordered=factor.ordered,
-            )
-            for factor in formula.factors
-        ],
-        text=list(formula.text),
-        orders={name: [_level(x) for x in order] for name, order in learnt.orders.items()},
-        rules=learnt.rules,  # type: ignore[arg-type]
-    )
-
-
-def _describe_side(side: "Side") -> SavedSide:
-    terms = [
-        [(repr(term.scale), False)] * (term.scale != 1) + [(x.text, x.bare) for x in term.parts]
-        for term in side.terms
-    ]
-    return SavedSide(terms=terms, intercept=bool(side.intercept))
-
-
-def _level(value: Any) -> Any:
-    value = _without_numpy_scalars(value)
-    if isinstance(value, tuple):
-        return tuple(_level(item) for item in value)
-    return value if isinstance(value, str | int | float | None) else str(value)
-
-
-def _without_numpy_scalars(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_numpy_scalars(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_numpy_scalars(item) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def restore_encoder(saved: SavedColumns | SavedFormula) -> Encoder:
-    if isinstance(saved, SavedColumns):
-        return Columns(names=tuple(saved.names), intercept=saved.intercept, named=saved.named)
-    # A model without a formula need not wait for formulaic to be imported.
-    from jaxreg.data.formula.encoder import restore
-    from jaxreg.data.formula.variables import Learnt
-
-    side = _restore_side(saved.side, saved.variables)
-    side.check_safe()
-    side.borrow(None, saved.variables)
-    require(sorted(side.columns) == sorted(saved.variables), "its formula and variables disagree")
-    learnt = Learnt(
-        levels=saved.levels,
-        state={call: _state_of(call, saved) for call in _learning_calls(side)},
-        text=saved.text,
-        orders=saved.orders,
-        rules=saved.rules,
-    )
-    factors = tuple(
-        Factor(name=f.name, column=f.column, levels=f.levels, terms=f.terms, ordered=f.ordered)
-        for f in saved.factors
-    )
-    formula = restore(side, learnt, factors)
-    require(list(formula.names) == saved.names, "its formula does not give its terms")
-    return formula
-
-
-def _restore_side(saved: SavedSide, columns: list[str]) -> "Side":
-    from jaxreg.data.formula import sides
-    from jaxreg.data.formula.expression import bare_column, parse_expression
-
-    terms, known = [], set(columns)
-    for product in saved.terms:
-        parts, scale = [], 1.0
-        for text, bare in product:
-            part = bare_column(text) if bare else parse_expression(text, known)
-            if isinstance(part.tree, ast.Constant) and isinstance(part.tree.value, int | float):
-                scale *= part.tree.value
-            else:
-                # The terms keep the file's spelling, whatever this Python's would be.
-                parts.append(replace(part, text=text))
-        require(parts, "a term has no column")
-        terms.append(sides.Term(tuple(parts), scale))
-    return sides.Side(tuple(terms), saved.intercept)
-
-
-def _learning_calls(side: "Side") -> Iterator[str]:
-    from jaxreg.data.formula.transforms import LEARNERS
-
-    for expression in side.expressions:
-        for node in ast.walk(expression.tree):
-            if isinstance(node, ast.Call) and expression.bound(node.func, "library") in LEARNERS:
-                yield ast.unparse(node)
-
-
-def _state_of(call: str, saved: SavedFormula) -> dict[Any, Any]:
-    """The state of a call, whose key in version 1 has an identifier for each name in backticks.
-
-    That identifier ends in ten random letters if the data had a column of its name.
-    """
-    keys = [call] if call in saved.state else []
-    if not keys and saved.rules == 1:
-        pieces = call.split("`")
-        pattern = "".join(
-            "_?" + re.sub(r"\W", "_", piece) + "(_[a-z]{10})?" if i % 2 else re.escape(piece)
-            for i, piece in enumerate(pieces)
-        )
-        keys = [key for key in saved.state if re.fullmatch(pattern, key)]
-    require(keys, f"{call} has no state")
-    return saved.state[max(keys, key=len)]
-
-
-def describe_response(outcome: Outcome) -> SavedResponse:
-    return SavedResponse(
-        columns=list(outcome.columns),
-        classes=None if outcome.classes is None else _level(outcome.classes),
-        codes=outcome.codes,
-        encoder=None if outcome.encoder is None else describe_encoder(outcome.encoder),
-    )
-
-
-def restore_response(saved: SavedResponse) -> Outcome:
-    return Outcome(
-        columns=tuple(saved.columns),
-        classes=saved.classes,
-        codes=saved.codes,
-        encoder=None if saved.encoder is None else restore_encoder(saved.encoder),
-    )

@@ -12,6 +12,7 @@ from pydantic import Field, ValidationError, model_validator
 from jaxreg.errors import ConfigError
 from jaxreg.files import write_whole
 from jaxreg.io.saved_encoder import SavedEncoder, SavedResponse
+from jaxreg.io.saved_matrices import SavedBordered, SavedSparse
 from jaxreg.io.saved_values import (
     FROM_LIST,
     Array,
@@ -74,7 +75,7 @@ class SavedReading(Part):
 
 
 class SavedCovariance(Part):
-    matrix: Array
+    matrix: Array | SavedBordered
     """Of the working coefficients. It is NaN where the fit has no standard errors."""
     df: float
     method: str
@@ -90,11 +91,15 @@ class SavedStatistics(Part):
     dispersion: float
 
 
+def _is_finite(saved: np.ndarray | SavedBordered) -> bool:
+    return bool(np.isfinite(saved if isinstance(saved, np.ndarray) else saved.corner).all())
+
+
 class SavedGeometry(Part):
     """A constrained minimum in working coefficients, with its inequalities `A @ step <= slack`."""
 
-    inverse: Array
-    covariance: Array
+    inverse: Array | SavedBordered
+    covariance: Array | SavedBordered
     df: float
     A: FiniteArray
     slack: FiniteArray
@@ -112,8 +117,8 @@ class SavedGeometry(Part):
 
     @model_validator(mode="after")
     def _is_finite_if_used(self) -> Self:
-        if np.isfinite(self.covariance).all():
-            finite = np.isfinite(self.inverse).all() and np.isfinite(self.multipliers).all()
+        if _is_finite(self.covariance):
+            finite = _is_finite(self.inverse) and np.isfinite(self.multipliers).all()
             require(finite, "it holds a value that is not finite")
         return self
 
@@ -143,7 +148,7 @@ class SavedTests(Part):
 
 
 class SavedInference(Part):
-    basis: FiniteArray
+    basis: FiniteArray | SavedSparse
     """Maps the working coefficients to the terms; shape (terms, working coefficients)."""
     shrinks: bool
     n_obs: Annotated[int, Field(ge=0)]
@@ -158,7 +163,7 @@ class SavedInference(Part):
     notes: list[str]
 
     def check_shapes(self, n_terms: int) -> None:
-        n_working = self.basis.size // n_terms
+        n_working = self.basis.shape[-1] if self.basis.shape else 0
         require_shape("basis", self.basis, n_terms, n_working)
         require_shape("covariance.matrix", self.covariance.matrix, n_working, n_working)
         if self.boundary is not None:
@@ -178,6 +183,8 @@ class SavedModel(Part):
     response: SavedResponse
     columns: SavedRoles
     reading: SavedReading = SavedReading()
+    effects: list[FiniteArray] = Field(default_factory=list)
+    """Of each absorbed factor, by level."""
     inference: SavedInference
 
     @model_validator(mode="after")

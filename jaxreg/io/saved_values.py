@@ -19,7 +19,7 @@ def require(holds: Any, problem: str) -> None:
         raise ValueError(problem)
 
 
-def require_shape(name: str, array: np.ndarray, *shape: int) -> None:
+def require_shape(name: str, array: Any, *shape: int) -> None:
     require(array.shape == shape, f"{name} has the shape {array.shape}, not {shape}")
 
 

@@ -1,5 +1,6 @@
 """The built-in losses, and the way from a name or a function to a `Loss`."""
 
+import functools
 from collections.abc import Callable
 
 from jaxreg.errors import LossError, OptionError, check_choice
@@ -52,4 +53,5 @@ def as_loss(given: str | RowFunction) -> Loss:
         return built_in(given)()
     if not callable(given):
         raise LossError(f"loss must be a name or a function (eta, y), not {given!r}.")
-    return given() if given in BUILT_IN.values() else from_function(given)
+    maker = given.func if isinstance(given, functools.partial) else given
+    return given() if maker in BUILT_IN.values() else from_function(given)

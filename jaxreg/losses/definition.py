@@ -1,55 +1,74 @@
-"""What a loss is: a function of one row, and the optional facts that go with it."""
+"""What a loss is: a function of one row, and the traits that are declared for it."""
 
 import functools
+import inspect
 import math
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, overload
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, overload
 
-from jaxreg.backend import Array
-from jaxreg.errors import LossError
+import jax
+import numpy as np
+
+from jaxreg.errors import LossError, check_between, check_choice, suggestion
+from jaxreg.losses.links import LINKS
+from jaxreg.runtime.backend import Array
 
 RowFunction = Callable[..., Array]
 POSITIVE = (sys.float_info.min, math.inf)
 
 
-class Density(NamedTuple):
-    """The constants that turn a loss into R's deviance and log-likelihood."""
-
-    deviance: Callable[..., Array]
-    """(loss values, y, **settings) to the deviance of each row."""
-    loglik: Callable[..., float] | None
-    """(deviance, y, weights, counts, **settings) to the log-likelihood."""
-
-
 @dataclass(frozen=True, eq=False)
 class Loss:
-    """A function `(eta, y)` of one row. `jaxreg.loss` makes one and explains the main fields."""
+    """A function `(eta, y)` of one row. `jaxreg.loss` makes one, and explains its traits."""
 
     function: RowFunction
     name: str
     mean: RowFunction | None = None
+    link: str | None = None
     y_range: tuple[float, float] = (-math.inf, math.inf)
+    y_columns: int | None = None
     likelihood: bool = False
+    loglik: Callable[..., float] | None = None
     exponential_family: bool = False
+    canonical: bool = False
     free_dispersion: bool = False
     binary: bool = False
-    link: str | None = None
-    """With "log" or "logit", exp(coef) is a relativity or an odds ratio."""
-    density: Density | None = None
-    settings: Mapping[str, float] = field(default_factory=dict)
-    """Keywords of `function` that are traced, so that a new value compiles nothing."""
-    update: Callable[[Array, Array], dict[str, Array]] | None = None
-    """(residuals, weights) to the settings that are estimated between solves."""
+    squared: bool = False
+    regular: bool = False
+    pure: bool = False
+    cov_type: str = "HC0"
+    settings: Mapping[str, Array] = field(default_factory=dict)
+    estimate: Callable[[Array, Array], dict[str, Array]] | None = None
     arguments: Mapping[str, Any] | None = None
-    """For a built-in loss, the keywords that build it again."""
+    """The keywords with which `jaxreg.losses.<name>` makes it again. Only saving depends on it."""
     partial: functools.partial | None = None
     """What this loss was made from, if that was a `functools.partial`."""
 
     @property
-    def is_squared(self) -> bool:
-        return self.name == "squared" and self.arguments is not None
+    def is_likelihood(self) -> bool:
+        """Whether it is a negative log-likelihood, at least up to terms without `eta`."""
+        return self.likelihood or self.exponential_family
+
+    @property
+    def has_deviance(self) -> bool:
+        return self.exponential_family and self.link is not None
+
+    @property
+    def takes_labels(self) -> bool:
+        """Whether two labels of any kind reach the function as 0 and 1."""
+        return self.binary and self.y_range == (0, 1)
+
+    @property
+    def predicts_response(self) -> bool:
+        """Whether predictions are on the scale of y."""
+        return self.mean is not None or self.link == "identity"
+
+    @property
+    def mean_falls(self) -> bool:
+        """Whether a greater `eta` gives a smaller mean."""
+        return self.link is not None and LINKS[self.link].falls
 
     def __call__(self, eta: Array, y: Array, **settings: Any) -> Array:
         return self.function(eta, y, **{**self.settings, **settings})
@@ -70,66 +89,127 @@ class Loss:
         return super().__reduce_ex__(protocol)
 
 
-def _imported(module: str, name: str) -> Loss:
+TRAITS = [
+    f.name for f in fields(Loss) if f.name not in ("function", "name", "arguments", "partial")
+]
+
+
+def _imported(module: str, name: str) -> Any:
     return getattr(__import__(module, fromlist=[name]), name)
 
 
 @overload
-def loss(function: RowFunction, /, **facts: Any) -> Loss: ...
+def loss(function: RowFunction, /, **traits: Any) -> Loss: ...
 @overload
-def loss(**facts: Any) -> Callable[[RowFunction], Loss]: ...
-def loss(
-    function: RowFunction | None = None,
-    /,
-    *,
-    mean: RowFunction | None = None,
-    y_range: tuple[float | None, float | None] = (None, None),
-    likelihood: bool = False,
-    exponential_family: bool = False,
-    free_dispersion: bool = False,
-    binary: bool = False,
-    **unknown: Any,
-) -> Loss | Callable[[RowFunction], Loss]:
-    """Decorate a function `(eta, y)` with optional facts about it.
+def loss(**traits: Any) -> Callable[[RowFunction], Loss]: ...
+def loss(function: RowFunction | None = None, /, **traits: Any) -> Any:
+    """Decorate a function `(eta, y)` with optional traits. The built-in losses have no others.
 
     Args:
         mean: maps `eta` to the mean of `y`, for predictions.
-        y_range: the least and greatest valid `y`; None leaves a side open.
-        likelihood: the loss is the negative log-likelihood, which gives `loglik` and AIC.
-        exponential_family: it is the likelihood of an exponential family with that `mean`, so
-            standard errors use the expected information, as R's do.
+        link: what `eta` is of the prediction: "identity", "log", "logit", "probit" or "inverse".
+            It supplies the mean, gives an exponential family its deviance, and with "logit" or
+            "log" gives odds ratios or relativities.
+        y_range: the least and greatest valid value in any column of `y`; None leaves a side open.
+        y_columns: how many columns `y` must have.
+        likelihood: the loss is the whole negative log-likelihood, with terms such as log y!,
+            which gives `loglik` and AIC.
+        loglik: for a loss that leaves such terms out, a function `(deviance, y, weights, counts,
+            **settings)` of NumPy arrays that gives the log-likelihood.
+        exponential_family: up to such terms, it is the likelihood of an exponential family with
+            that mean, so standard errors use the expected information, as R's do.
+        canonical: the family's link is its canonical one, which Firth's correction needs.
         free_dispersion: the family has a dispersion, to be estimated from Pearson residuals.
-        binary: the mean is the probability of an event, which gives class predictions.
+        binary: the mean is the probability of an event, which gives class predictions. With a
+            `y_range` of (0, 1), any two labels become 0 and 1.
+        squared: the loss is `(y - eta)**2`, which gives the direct solver, R squared, and the
+            residual and wild bootstraps.
+        regular: it is convex, smooth and finite for every `eta`, so that need not be probed.
+        pure: it reads no variable but its arguments, so it is traced once and not at each fit.
+        cov_type: the default for a fit without clusters or constraints; "HC0".
+        settings: keywords of the function with their values. A new value compiles nothing.
+        estimate: a function `(residuals, weights)` that gives some of the settings, as Huber's
+            scale is given. The fit alternates between it and the coefficients.
     """
-    if unknown:
-        raise LossError(f"jaxreg.loss has no option {next(iter(unknown))!r}.")
-    if (exponential_family or binary) and mean is None:
-        raise LossError("A binary loss or an exponential family needs its mean function: mean=.")
-    low, high = y_range
+    for name in traits:
+        if name not in TRAITS:
+            raise LossError(f"jaxreg.loss has no option {name!r}. {suggestion(name, TRAITS)}")
+    traits = _completed(traits)
 
     def decorate(function: RowFunction) -> Loss:
-        return replace(
-            from_function(function),
-            partial=None,
-            mean=mean,
-            y_range=(-math.inf if low is None else low, math.inf if high is None else high),
-            likelihood=likelihood or exponential_family,
-            exponential_family=exponential_family,
-            free_dispersion=free_dispersion,
-            binary=binary,
-        )
+        plain = from_function(function)
+        settings = {**plain.settings, **traits.get("settings", {})}
+        return replace(replace(plain, **traits), settings=settings, arguments=None, partial=None)
 
     return decorate if function is None else decorate(function)
 
 
+def _completed(traits: dict[str, Any]) -> dict[str, Any]:
+    """The traits, with those that follow from them."""
+    traits = dict(traits)
+    if traits.get("squared"):
+        traits |= {"link": "identity", "exponential_family": True, "free_dispersion": True}
+        traits |= {"canonical": True, "regular": True, "y_columns": 1}
+    needs_mean = traits.get("exponential_family") or traits.get("binary")
+    if (link := traits.get("link")) is not None:
+        check_choice("link", link, LINKS)
+        if traits.get("mean") is None and (needs_mean or link != "identity"):
+            traits["mean"] = LINKS[link].mean
+    if needs_mean and traits.get("mean") is None:
+        raise LossError("A binary loss or an exponential family needs link= or its mean=.")
+    for trait, needs in (("canonical", "exponential_family"), ("loglik", "link")):
+        if traits.get(trait) and not (traits.get(needs) and traits.get("exponential_family")):
+            raise LossError(f"{trait}= is for an exponential family, and needs {needs}= too.")
+    if "y_range" in traits:
+        low, high = traits["y_range"]
+        traits["y_range"] = (-math.inf if low is None else low, math.inf if high is None else high)
+    return traits
+
+
+def named(make: Callable[..., Loss]) -> Callable[..., Loss]:
+    """Have the losses that `make` returns remember its name and arguments, so they can be saved."""
+    signature = inspect.signature(make)
+
+    @functools.wraps(make)
+    def remembering(*values: Any, **keywords: Any) -> Loss:
+        made, given = make(*values, **keywords), signature.bind(*values, **keywords)
+        given.apply_defaults()
+        arguments = {
+            name: value if value is None else made.settings.get(name, value)
+            for name, value in given.arguments.items()
+        }
+        return replace(made, name=make.__name__, arguments=arguments)
+
+    return remembering
+
+
+def check_setting(name: str, value: Any, low: float, high: float = math.inf) -> Array:
+    """A setting that is between the limits. One that JAX is tracing cannot be checked."""
+    return value if isinstance(value, jax.core.Tracer) else check_between(name, value, low, high)
+
+
 def from_function(function: RowFunction) -> Loss:
-    """A loss from a plain function. A `functools.partial` of a decorated one keeps its facts."""
+    """A loss from a plain function. A `functools.partial` of a `Loss` keeps its traits."""
     if isinstance(function, Loss):
         return function
-    if isinstance(function, functools.partial):
-        inner = from_function(function.func)
-        settings = {k: function.keywords.get(k, v) for k, v in inner.settings.items()}
-        fixed = {k: v for k, v in function.keywords.items() if k not in settings}
-        bound = functools.partial(inner.function, *function.args, **fixed)
-        return replace(inner, function=bound, settings=settings, arguments=None, partial=function)
-    return Loss(function, getattr(function, "__name__", type(function).__name__))
+    if not isinstance(function, functools.partial):
+        return Loss(function, getattr(function, "__name__", type(function).__name__))
+    inner, keywords = from_function(function.func), function.keywords
+    if inner.arguments is not None and not function.args:
+        for name in keywords.keys() - inner.arguments.keys():
+            raise LossError(f"The {inner.name} loss has no setting {name!r}.")
+        return _imported("jaxreg.losses", inner.name)(**{**inner.arguments, **keywords})
+    # A whole number may be an exponent or a count, which is best left in the program.
+    traced = {k: v for k, v in keywords.items() if k in inner.settings or _is_real(v)}
+    fixed = {k: v for k, v in keywords.items() if k not in traced}
+    bound = inner.function
+    if fixed or function.args:
+        bound, inner = functools.partial(bound, *function.args, **fixed), replace(inner, pure=False)
+    settings = {**inner.settings, **traced}
+    return replace(inner, function=bound, settings=settings, arguments=None, partial=function)
+
+
+def _is_real(value: Any) -> bool:
+    if isinstance(value, jax.Array):
+        return value.ndim == 0 and np.issubdtype(value.dtype, np.floating)
+    return isinstance(value, float | np.floating)

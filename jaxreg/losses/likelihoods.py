@@ -1,35 +1,34 @@
 """The built-in exponential families, each a negative log-likelihood less its constants."""
 
+import functools
 import math
-from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.scipy.special import log_ndtr, ndtr
+from jax.scipy.special import log_ndtr
 
-from jaxreg.backend import Array
-from jaxreg.errors import check_between, check_choice
-from jaxreg.losses import densities
-from jaxreg.losses.definition import POSITIVE, Loss, RowFunction
+from jaxreg.errors import check_choice
+from jaxreg.losses import logliks
+from jaxreg.losses.definition import POSITIVE, Loss, check_setting, loss, named
+from jaxreg.runtime.backend import Array
 
-COUNTS = (0.0, math.inf)
+_family = functools.partial(
+    loss, exponential_family=True, regular=True, pure=True, y_columns=1, cov_type="classical"
+)
+_events = functools.partial(_family, y_range=(0, 1), binary=True, loglik=logliks.binomial)
+_counts = functools.partial(_family, link="log", y_range=(0, None))
 
-
-def _family(function: RowFunction, name: str, mean: RowFunction, **facts: Any) -> Loss:
-    facts = {"arguments": facts.get("settings", {}), **facts}
-    return Loss(function, name, mean, likelihood=True, exponential_family=True, **facts)
+PROBIT_TAIL = 50
+"""Beyond this, the derivatives of log_ndtr lose their digits, and its series does not."""
 
 
 def _squared(eta: Array, y: Array) -> Array:
     return (y - eta) ** 2
 
 
+@named
 def squared() -> Loss:
     """Least squares: `(y - eta)**2`."""
-    return _family(
-        _squared, "squared", jnp.positive, free_dispersion=True, density=densities.NORMAL
-    )
+    return _family(_squared, squared=True, loglik=logliks.normal)
 
 
 def _logistic(eta: Array, y: Array) -> Array:
@@ -38,36 +37,36 @@ def _logistic(eta: Array, y: Array) -> Array:
     return jnp.log1p(jnp.exp(jnp.where(high, -eta, eta))) + jnp.where(high, 1 - y, -y) * eta
 
 
+@named
 def logistic() -> Loss:
     """Logistic regression, for events or for proportions with their trials as `weights`."""
-    facts = {"y_range": (0.0, 1.0), "binary": True, "density": densities.BINOMIAL}
-    return _family(_logistic, "logistic", jax.nn.sigmoid, link="logit", **facts)
+    return _events(_logistic, link="logit", canonical=True)
 
 
 def _probit(eta: Array, y: Array) -> Array:
     high = eta > 0
     size, against = jnp.where(high, eta, -eta), jnp.where(high, 1 - y, y)
-    # Far out, the derivatives of log_ndtr lose their digits, and its series does not.
-    near, far = jnp.where(size < 50, size, 0), jnp.where(size < 50, 50, size)
+    is_near = size < PROBIT_TAIL
+    near, far = jnp.where(is_near, size, 0), jnp.where(is_near, PROBIT_TAIL, size)
     series = far**2 / 2 + jnp.log(far * math.sqrt(2 * math.pi)) + far**-2 - 2.5 * far**-4
-    unlikely = jnp.where(size < 50, -log_ndtr(-near), series)
+    unlikely = jnp.where(is_near, -log_ndtr(-near), series)
     return against * unlikely - (1 - against) * jnp.log1p(-jnp.exp(-unlikely))
 
 
+@named
 def probit() -> Loss:
     """Probit regression, for events or for proportions with their trials as `weights`."""
-    facts = {"y_range": (0.0, 1.0), "binary": True, "density": densities.BINOMIAL}
-    return _family(_probit, "probit", ndtr, **facts)
+    return _events(_probit, link="probit")
 
 
 def _poisson(eta: Array, y: Array) -> Array:
     return jnp.exp(eta) - y * eta
 
 
+@named
 def poisson() -> Loss:
     """Counts, with a log link."""
-    facts = {"y_range": COUNTS, "density": densities.POISSON}
-    return _family(_poisson, "poisson", jnp.exp, link="log", **facts)
+    return _counts(_poisson, canonical=True, loglik=logliks.poisson)
 
 
 def _gamma_log(eta: Array, y: Array) -> Array:
@@ -78,12 +77,13 @@ def _gamma_inverse(eta: Array, y: Array) -> Array:
     return y * eta - jnp.log(eta)
 
 
+@named
 def gamma(link: str = "log") -> Loss:
     """Positive amounts, with a "log" or an "inverse" link."""
     check_choice("link", link, ("log", "inverse"))
-    function, mean = (_gamma_log, jnp.exp) if link == "log" else (_gamma_inverse, jnp.reciprocal)
-    facts = {"y_range": POSITIVE, "free_dispersion": True, "density": densities.GAMMA}
-    return _family(function, "gamma", mean, link=link, arguments={"link": link}, **facts)
+    amounts = {"y_range": POSITIVE, "free_dispersion": True, "loglik": logliks.gamma}
+    function = _gamma_log if link == "log" else _gamma_inverse
+    return _family(function, link=link, regular=link == "log", **amounts)
 
 
 def _tweedie(eta: Array, y: Array, power: Array) -> Array:
@@ -91,19 +91,19 @@ def _tweedie(eta: Array, y: Array, power: Array) -> Array:
     return claims + jnp.exp((2 - power) * eta) / (2 - power)
 
 
+@named
 def tweedie(power: float = 1.5) -> Loss:
     """Amounts with exact zeros, with a log link and a variance of `mean**power`, 1 < power < 2."""
-    settings = {"power": check_between("power", power, 1, 2)}
-    facts = {"y_range": COUNTS, "free_dispersion": True, "density": densities.TWEEDIE}
-    return _family(_tweedie, "tweedie", jnp.exp, link="log", settings=settings, **facts)
+    settings = {"power": check_setting("power", power, 1, 2)}
+    return _counts(_tweedie, free_dispersion=True, settings=settings)
 
 
 def _negative_binomial(eta: Array, y: Array, shape: Array) -> Array:
     return (y + shape) * _logistic(eta - jnp.log(shape), y / (y + shape))
 
 
+@named
 def negative_binomial(shape: float = 1.0) -> Loss:
     """Counts with a log link and a variance of `mean + mean**2 / shape`."""
-    settings = {"shape": check_between("shape", shape, 0, np.inf)}
-    facts = {"y_range": COUNTS, "density": densities.NEGATIVE_BINOMIAL, "settings": settings}
-    return _family(_negative_binomial, "negative_binomial", jnp.exp, link="log", **facts)
+    settings = {"shape": check_setting("shape", shape, 0)}
+    return _counts(_negative_binomial, loglik=logliks.negative_binomial, settings=settings)

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import entr
 
-from jaxreg.backend import first_column, float64
 from jaxreg.data import columns as col
 from jaxreg.errors import DataError, OptionError, check_count, warn
 from jaxreg.intervals.replicated import percentile
-from jaxreg.losses.tracing import trace_loss
-from jaxreg.model.fit import Fit
+from jaxreg.losses.kernel import trace_loss
+from jaxreg.model.fit import Fit, model_of
 from jaxreg.model.limits import tail_of
 from jaxreg.model.metrics import Metrics
-from jaxreg.threads import in_parallel
+from jaxreg.runtime.backend import first_column, float64
+from jaxreg.runtime.threads import in_parallel
 
 LANES = 16
 SAME_LOSS_ONLY = ("deviance", "loss")
@@ -38,41 +39,46 @@ def compare(
     if not named or not all(isinstance(fit, Fit) for fit in named.values()):
         raise OptionError("compare takes a dict or a list of fits.")
     scores = {name: score(fit, test) for name, fit in named.items()}
-    losses = {name: repr(fit.predictor.loss) for name, fit in named.items()}
+    losses = {name: repr(model_of(fit).predictor.loss) for name, fit in named.items()}
     return compare_scores(scores, losses, level, n_replicates, seed)
 
 
 @float64()
 def score(fit: Fit, test: Any) -> pd.DataFrame:
     """What the metrics need of each test row. Which columns there are depends on the loss."""
-    predictor = fit.predictor
-    loss, outcome = predictor.loss, predictor.outcome
+    predictor = model_of(fit).predictor
+    loss, response = predictor.loss, predictor.response
     X = test[0] if isinstance(test, tuple) else test
     eta = predictor.eta(predictor.read(X, "mean"))
     frame = col.as_frame(X) if col.is_frame(X) else pd.DataFrame(index=range(len(eta)))
     if isinstance(test, tuple):
         given = col.as_table(test[1], "y", frame, isinstance(X, pd.DataFrame))
-        y = outcome._replace(encoder=None).read(given.set_axis(list(outcome.columns), axis=1))
+        y = response._replace(encoder=None).read(given.set_axis(list(response.columns), axis=1))
     else:
-        y = outcome.read(frame)
+        y = response.read(frame)
     first = first_column(y)
     beyond = (first < loss.y_range[0]) | (first > loss.y_range[1])
-    col.refuse_rows(beyond, pd.Series(first, frame.index, name=outcome.name), "is out of range")
-    values = trace_loss(loss, y.shape[1:]).rows(eta, y, fit.settings).value
+    col.refuse_rows(beyond, pd.Series(first, frame.index, name=response.name), "is out of range")
+    kernel, saved = trace_loss(loss, y.shape[1:]), fit.settings
+    settings = {name: saved.get(name, value) for name, value in loss.settings.items()}
+    values = kernel.rows(eta, y, settings).value
     found, mean = {"y": first, "eta": eta}, predictor.convert(eta, "mean")
-    if loss.binary or (outcome.classes is not None and loss.link != "log"):
-        found["event"] = (first - outcome.codes[0]) / (outcome.codes[1] - outcome.codes[0])
+    if loss.binary or (response.classes is not None and loss.link != "log"):
+        found["event"] = (first - response.codes[0]) / (response.codes[1] - response.codes[0])
     if loss.binary:
-        # A built-in loss is its own log loss, which stays finite where a probability rounds to 1.
         chance = np.clip(mean, 1e-15, 1 - 1e-15)
         naive = -found["event"] * np.log(chance) - (1 - found["event"]) * np.log1p(-chance)
-        found |= {"probability": mean, "log_loss": values if loss.density else naive}
-    elif loss.mean is not None or loss.arguments is not None:
+        found |= {"probability": mean, "log_loss": naive}
+        if loss.has_deviance and loss.takes_labels:
+            # The loss stays finite where a probability rounds to 1.
+            entropy = entr(first) + entr(1 - first)
+            found["log_loss"] = kernel.deviances(values, y, settings) / 2 + entropy
+    elif loss.predicts_response:
         found["mean"] = mean
-    if loss.density is None:
+    if not loss.has_deviance or y.ndim > 1:
         found["loss"] = values
-    elif loss.name != "squared":
-        found["deviance"] = loss.density.deviance(values, y, **fit.settings)
+    elif not loss.squared:
+        found["deviance"] = kernel.deviances(values, y, settings)
     for role in ("weights", "frequency", "cluster"):
         name = getattr(predictor.columns, role)
         name = name[0] if isinstance(name, list) else name

@@ -8,40 +8,50 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxreg.backend import float64
-from jaxreg.data.sample import RowOptions, read_sample
+from jaxreg.core import derivatives
+from jaxreg.data.sample import RowOptions
 from jaxreg.errors import OptionError, check_between, check_choice, check_count, warn
-from jaxreg.inference.binding import user_coefficients
-from jaxreg.inference.estimate import Estimate
+from jaxreg.inference.solved import SolvedProblem
+from jaxreg.inference.ties import user_coefficients
 from jaxreg.losses import as_loss
 from jaxreg.losses.definition import RowFunction
-from jaxreg.model.evidence import Evidence
 from jaxreg.model.fit import Fit
-from jaxreg.model.fitting import minimize
-from jaxreg.model.setup import Setup, coding_of, set_up
+from jaxreg.model.fitted import FittedModel
+from jaxreg.model.inference import Training
+from jaxreg.model.solving import solve_model
+from jaxreg.model.specification import Specification, Statement, specify
 from jaxreg.model.summary import Summary
-from jaxreg.objective import derivatives
 from jaxreg.penalties import Penalty, elastic_net, lasso, ridge
-from jaxreg.resampling.devices import find_devices
 from jaxreg.resampling.folds import solve_path, spread_evenly
-from jaxreg.threads import one_blas_thread
+from jaxreg.runtime.backend import float64
+from jaxreg.runtime.devices import find_devices
+from jaxreg.runtime.threads import one_blas_thread
+from jaxreg.strategy.sizes import mean_squares
 
 MAX_STRENGTHS = 1_000
 MAX_FOLDS = 1_000
+OVERWHELMING = 1e8
+"""A ridge this many times the columns' variance leaves the intercept alone in the model."""
+RIDGE_RANGE = 1e2, 1e-5
+"""In units of a column's curvature: from shrinking it to a hundredth, to leaving it as it is."""
+ABOVE_ENTRY = 1.000001
+"""The first lasso is just stronger than the one at which a term enters."""
+LASSO_DEPTH, WIDE_LASSO_DEPTH = 1e-3, 1e-2
+"""The last strength over the first. With more terms than rows, weaker ones only interpolate."""
 
 
 @dataclass(frozen=True)
-class Family:
+class PenaltyKind:
     """Penalties that differ in their strength alone."""
 
-    kind: str
+    name: str
     l1_ratio: float
     standardize: bool
 
     def at(self, alpha: float) -> Penalty:
-        if self.kind == "elastic_net":
+        if self.name == "elastic_net":
             return elastic_net(alpha, self.l1_ratio, standardize=self.standardize)
-        return (lasso if self.kind == "lasso" else ridge)(alpha, standardize=self.standardize)
+        return (lasso if self.name == "lasso" else ridge)(alpha, standardize=self.standardize)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,8 +67,8 @@ class Path:
     """The mean loss over all the held-out rows."""
     folds: np.ndarray
     """The fold of each row used."""
-    _setup: Setup
-    _family: Family
+    _spec: Specification
+    _kind: PenaltyKind
     _device: Any
 
     def __repr__(self) -> str:
@@ -80,14 +90,15 @@ class Path:
 
     def penalty(self, alpha: float) -> Penalty:
         """This path's kind of penalty at one strength."""
-        return self._family.at(check_between("alpha", alpha, 0))
+        return self._kind.at(check_between("alpha", alpha, 0))
 
     @float64()
     def fit(self, alpha: float) -> Fit:
         """The exact fit on all the rows at one strength."""
         penalty = self.penalty(alpha)
-        estimate = minimize(self._setup, penalty, "auto", None, find_devices(self._device)[0])
-        return Fit.of(Evidence(self._setup, estimate, penalty, "auto", None, self._device))
+        solved = solve_model(self._spec, penalty, find_devices(self._device)[0])[0]
+        training = Training(self._spec, solved, penalty, "auto", None, None, self._device)
+        return Fit(FittedModel.of(training))
 
     @cached_property
     def best(self) -> Fit:
@@ -95,12 +106,12 @@ class Path:
 
     def table(self) -> pd.DataFrame:
         """By strength: the held-out loss, its standard error, and the penalised terms in use."""
-        nonzero = (self.coef.loc[:, self._setup.penalty_scale > 0] != 0).sum(axis=1)
+        nonzero = (self.coef.loc[:, self._spec.penalty_scale > 0] != 0).sum(axis=1)
         return pd.DataFrame({"cv_loss": self.cv_loss, "cv_se": self.cv_se, "terms": nonzero})
 
     def summary(self) -> Summary:
         facts = [
-            ("Penalty", str(self._family.at(self.best_alpha)) + " has the least held-out loss"),
+            ("Penalty", str(self._kind.at(self.best_alpha)) + " has the least held-out loss"),
             ("Within 1 SE", f"alpha = {self.alpha_1se:.5g}"),
             ("Folds", f"{self.fold_losses.shape[1]}, of {len(self.folds):,} rows in all"),
         ]
@@ -147,87 +158,81 @@ def path(
             on the response and keep clusters whole.
     """
     check_choice("penalty", penalty, ("lasso", "ridge", "elastic_net"))
-    family, chosen = Family(penalty, l1_ratio, standardize), as_loss(loss)
-    devices, options = (
-        find_devices(device),
-        RowOptions(weights, frequency, offset, exposure, cluster),
-    )
+    kind, devices = PenaltyKind(penalty, l1_ratio, standardize), find_devices(device)
     X, y = formula if X is None else X, data if y is None else y
-    sample = read_sample(X, y, coding_of(chosen, event), intercept, options, folds)
-    formula, any_lasso = X if isinstance(X, str) else None, lasso(1, standardize=standardize)
-    setup = set_up(sample, formula, options, chosen, any_lasso, constraints, devices[0])
-    if not setup.penalty_scale.any():
-        raise OptionError("A path needs at least one term besides the intercept.")
-    fold = _assign_folds(setup, folds, check_count("seed", seed, 0))
-    if isinstance(alphas, int | np.integer):
-        null = minimize(
-            setup, ridge(_overwhelming(setup), standardize=standardize), "auto", None, devices[0]
+    options = RowOptions(weights, frequency, offset, exposure, cluster)
+    statement = Statement(X, y, options, as_loss(loss), constraints, intercept, event)
+    sample = statement.read(folds)
+    if sample.X.absorbed:
+        raise OptionError(
+            "A path cannot have absorbed effects, since a fold has no estimate of those of its "
+            "held-out levels. Write them as C(...) terms, which the penalty then shrinks."
         )
-        grid = _grid(setup, null, family, check_count("alphas", alphas, 1, MAX_STRENGTHS))
+    spec = specify(statement, sample, kind.at(1), one_strength=False)
+    if not (penalized := spec.penalty_scale > 0).any():
+        raise OptionError("A path needs at least one term besides the intercept.")
+    fold = _assign_folds(spec, folds, check_count("seed", seed, 0))
+    if isinstance(alphas, int | np.integer):
+        count = check_count("alphas", alphas, 1, MAX_STRENGTHS)
+        squares = mean_squares(sample.X, sample.encoder.intercept)
+        grid = _grid(spec, kind, squares / spec.penalty_scale[penalized] ** 2, count, devices[0])
     else:
-        grid = np.unique([check_between("Each alpha", alpha, 0) for alpha in np.ravel(alphas)])[
-            ::-1
-        ]
+        given = [check_between("Each alpha", alpha, 0) for alpha in np.ravel(alphas)]
+        grid = np.unique(given)[::-1]
         check_count("The number of alphas", len(grid), 1, MAX_STRENGTHS)
 
-    first = minimize(setup, family.at(grid[0]), "auto", None, devices[0])
-    coefs = solve_path(first, [setup.penalized(family.at(alpha)) for alpha in grid], fold, devices)
+    first = solve_model(spec, kind.at(grid[0]), devices[0])[0]
+    coefs = solve_path(first, [spec.with_penalty(kind.at(alpha)) for alpha in grid], fold, devices)
     index = pd.Index(grid, name="alpha")
     coef = pd.DataFrame(
         user_coefficients(first, coefs[:, -1]), index, pd.Index(sample.terms, name="term")
     )
     losses = pd.DataFrame(_held_out_losses(first, coefs, fold), index).rename_axis(columns="fold")
     cv_loss = (losses @ np.bincount(fold, first.problem.shares)).rename("cv_loss")
-    return Path(grid, coef, losses, cv_loss, fold, setup, family, device)
+    return Path(grid, coef, losses, cv_loss, fold, spec, kind, device)
 
 
-def _assign_folds(setup: Setup, folds: Any, seed: int) -> np.ndarray:
-    sample = setup.sample
+def _assign_folds(spec: Specification, folds: Any, seed: int) -> np.ndarray:
+    sample = spec.sample
     if isinstance(folds, int | np.integer):
         n_folds, y = check_count("folds", folds, 2, MAX_FOLDS), sample.response.y
         return spread_evenly(
             y if y.ndim == 1 else y[:, -1], sample.clusters, [1 / n_folds] * n_folds, seed
         )
     fold = sample.rows.codes(folds, "folds", most=1)[0]
-    check_count("The number of folds", fold.max() + 1, 2, MAX_FOLDS)
+    check_count("The number of folds", int(fold.max()) + 1, 2, MAX_FOLDS)
     return fold
 
 
-def _column_variances(setup: Setup) -> np.ndarray:
-    """Of the penalised columns, in the penalty's units."""
-    taxed = setup.penalty_scale > 0
-    squares = setup.problem.column_squares()[taxed] / len(setup.problem.y)
-    return squares / setup.penalty_scale[taxed] ** 2
+def _grid(
+    spec: Specification, kind: PenaltyKind, variances: np.ndarray, count: int, device: Any
+) -> np.ndarray:
+    """Strengths from one that leaves nearly nothing to one that takes nearly nothing.
 
-
-def _overwhelming(setup: Setup) -> float:
-    """A ridge strength that leaves the intercept alone in the model, for any usual loss."""
-    y = setup.problem.y
-    return 1e8 * (_column_variances(setup).max() or 1) * max(1, np.abs(y).mean()) ** 2
-
-
-def _grid(setup: Setup, null: Estimate, family: Family, count: int) -> np.ndarray:
-    """Strengths from one that leaves nearly nothing to one that takes nearly nothing."""
-    problem, unit, taxed = setup.problem, family.at(1), setup.penalty_scale > 0
-    variances = _column_variances(setup)
+    `variances` are those of the penalised columns, in the penalty's units.
+    """
+    problem, unit, penalized = spec.problem, kind.at(1), spec.penalty_scale > 0
+    strength = OVERWHELMING * (variances.max() or 1) * max(1, np.abs(problem.y).mean()) ** 2
+    null = solve_model(spec, ridge(strength, standardize=kind.standardize), device)[0]
     variances = variances[variances > 0] if variances.any() else np.ones(1)
     if not unit.l1:
-        curvature = problem.shares @ np.abs(null.curvature)
-        return np.geomspace(1e2 * variances.max(), 1e-5 * variances.min(), count) * curvature
-    gradient = np.linalg.solve(
-        setup.design.basis.T, derivatives.expand(problem, null.coef).gradient
+        curvature = problem.shares @ np.abs(null.row_curvature)
+        top, bottom = RIDGE_RANGE[0] * variances.max(), RIDGE_RANGE[1] * variances.min()
+        return np.geomspace(top, bottom, count) * curvature
+    slopes = spec.working.coordinates.outer_gradient(
+        derivatives.expand(problem, null.coef).gradient
     )
-    top = 1.000001 * np.max(np.abs(gradient[taxed]) / setup.penalty_scale[taxed]) / unit.l1 or 1.0
-    depth = 1e-3 if len(problem.y) > len(taxed) else 1e-2
-    return top * np.geomspace(1, depth * np.sqrt(variances.min() / variances.max()), count)
+    top = ABOVE_ENTRY * np.max(np.abs(slopes[penalized]) / spec.penalty_scale[penalized]) / unit.l1
+    depth = LASSO_DEPTH if problem.n_rows > len(penalized) else WIDE_LASSO_DEPTH
+    return (top or 1.0) * np.geomspace(1, depth * np.sqrt(variances.min() / variances.max()), count)
 
 
-def _held_out_losses(first: Estimate, coefs: np.ndarray, fold: np.ndarray) -> np.ndarray:
+def _held_out_losses(first: SolvedProblem, coefs: np.ndarray, fold: np.ndarray) -> np.ndarray:
     """Shape (strengths, folds)."""
     losses = []
-    for k in range(fold.max() + 1):
-        held = first.problem.subset(fold == k)
-        etas = np.ascontiguousarray(held.times(coefs[:, k].T).T) + held.offset
+    for k in range(int(fold.max()) + 1):
+        held = first.problem.take(fold == k)
+        etas = np.ascontiguousarray(held.design.matvec(coefs[:, k].T).T) + held.offset
         losses.append([held.shares @ held.terms(eta).value / held.shares.sum() for eta in etas])
     undefined = ~np.isfinite(losses)
     if undefined.any():

@@ -1,6 +1,6 @@
 """Predictions for new rows: all that a model needs once its training data are gone."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,11 @@ import pandas as pd
 from jaxreg.data import columns as col
 from jaxreg.data.encoders import Encoder, from_series, terms_of
 from jaxreg.data.matrix import ModelMatrix
-from jaxreg.data.response import Outcome
+from jaxreg.data.response import ResponseEncoder
 from jaxreg.data.rows import RowOptions, offsets
 from jaxreg.errors import DataError, OptionError, check_between, check_choice
 from jaxreg.losses import Loss
-from jaxreg.losses.tracing import Mean
+from jaxreg.losses.kernel import Mean
 
 KINDS = ("mean", "linear", "rate", "class")
 
@@ -32,10 +32,14 @@ class Predictor:
     """With 0 for a redundant term."""
     loss: Loss
     mean: Mean | None
-    outcome: Outcome
+    response: ResponseEncoder
     columns: RowOptions
-    reading: dict[str, Any] = field(default_factory=dict)
-    """The keys of a config that say what the cells of its data file mean."""
+    effects: tuple[np.ndarray, ...] = ()
+    """For each absorbed factor, by level."""
+
+    def __post_init__(self) -> None:
+        for array in (self.coef, *self.effects):
+            array.flags.writeable = False
 
     @property
     def terms(self) -> list[str]:
@@ -46,12 +50,18 @@ class Predictor:
         check_choice("kind", kind, KINDS)
         if isinstance(new, pd.Series):
             new = from_series(new, self.encoder)
+        labelled, frame = isinstance(new, pd.DataFrame), None
+        sources = {
+            role: getattr(self.columns, role) if given is None else given
+            for role, given in (("offset", offset), ("exposure", exposure))
+        }
+        if col.is_frame(new):
+            named = [source for source in sources.values() if isinstance(source, str)]
+            new = frame = col.as_frame(new, [*self.encoder.variables, *named])
         X, missing = self.encoder.encode(new)
-        labelled = isinstance(new, pd.DataFrame)
-        frame = col.as_frame(new) if col.is_frame(new) else pd.DataFrame(index=range(len(X)))
+        frame = pd.DataFrame(index=range(len(X))) if frame is None else frame
         per_row = {}
-        for role, given in (("offset", offset), ("exposure", exposure)):
-            source = getattr(self.columns, role) if given is None else given
+        for role, source in sources.items():
             if source is None or (role == "exposure" and kind == "rate"):
                 continue
             if source is True:
@@ -64,7 +74,17 @@ class Predictor:
 
     def eta(self, rows: NewRows) -> np.ndarray:
         intercept = self.encoder.intercept
-        return rows.X @ self.coef[intercept:] + (self.coef[0] if intercept else 0) + rows.offset
+        eta = rows.X @ self.coef[intercept:] + (self.coef[0] if intercept else 0) + rows.offset
+        for effects, factor in zip(self.effects, rows.X.absorbed, strict=True):
+            eta += effects.take(factor.codes)
+        return eta
+
+    def absorbed(self) -> dict[str, pd.Series]:
+        levels = self.encoder.absorbed_levels
+        return {
+            name: pd.Series(effects, labels.copy(deep=True), name=name, copy=True)
+            for (name, labels), effects in zip(levels.items(), self.effects)
+        }
 
     def convert(self, eta: np.ndarray, kind: str, threshold: float | None = None) -> np.ndarray:
         """Linear predictors as means or classes. Without a declared mean they stay the same."""
@@ -73,10 +93,10 @@ class Predictor:
             if threshold is not None:
                 raise OptionError('threshold goes with kind="class".')
             return values
-        classes = self.outcome.classes or ((0, 1) if self.loss.binary else None)
+        classes = self.response.classes or ((0, 1) if self.loss.binary else None)
         if classes is None:
             raise OptionError(
-                f"Classes need a response with two values, not {self.outcome.name!r}."
+                f"Classes need a response with two values, not {self.response.name!r}."
             )
         if threshold is None and self.mean is None:
             raise OptionError(
@@ -84,7 +104,7 @@ class Predictor:
                 "threshold=, the eta from which a row counts as an event."
             )
         if threshold is None:
-            threshold = 0.5 if self.loss.binary else sum(self.outcome.codes) / 2
+            threshold = 0.5 if self.loss.binary else sum(self.response.codes) / 2
         elif self.loss.binary:
             threshold = check_between("threshold", threshold, 0, 1, closed=True)
         labels = pd.Series(classes).to_numpy()[(values >= threshold).astype(int)]

@@ -1,108 +1,138 @@
 """What the summaries of a fit and of a bootstrap say."""
 
+import itertools
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
 from jaxreg.errors import listing
 from jaxreg.model import limits
-from jaxreg.model.bootstrap import Bootstrap
-from jaxreg.model.fit import Fit
+from jaxreg.model.fitted import FittedModel
 from jaxreg.model.summary import Summary
 
 Tables = list[tuple[str, pd.DataFrame]]
 BOUNDARY_METHOD = "likelihood ratio limits, widened by the constraints' bias; valid on the boundary"
+RATIO_CAPTIONS = {"odds_ratio": "Odds ratios", "relativity": "Relativities"}
+MAX_ROWS = 150
+"""A longer table shows only the first levels of its large factors."""
+LARGE_FACTOR, SHOWN_LEVELS = 30, 8
 
 
-def fit_summary(fit: Fit, level: float) -> Summary:
-    evidence = fit.evidence
-    facts = [*evidence.facts, ("Fit", _figures(fit)), ("Std. errors", evidence.covariance.method)]
-    if not evidence.shrinks:
-        df = evidence.covariance.df
+class BootstrapFindings(NamedTuple):
+    replicates: str
+    """How they were made."""
+    table: pd.DataFrame
+    binding: pd.Series
+    failure_note: str | None
+    thin_terms: list[str]
+
+
+def fit_summary(model: FittedModel, level: float) -> Summary:
+    inference = model.inference
+    facts = [*inference.facts, ("Fit", _figures(model))]
+    facts.append(("Std. errors", inference.covariance.method))
+    if not inference.shrinks:
+        df = inference.covariance.df
         wald = "normal" if np.isinf(df) else f"t with {df:,.0f} degrees of freedom"
-        facts.append(
-            ("Intervals", f"{100 * level:g}%, {wald if fit.is_ordinary else BOUNDARY_METHOD}")
-        )
-    table = fit.table(level)
-    tables: Tables = [("", limits.shown(table))]
-    if fit.predictor.loss.link == "logit":
-        tables.append(("Odds ratios", _ratios(table, "odds_ratio")))
-    elif fit.predictor.loss.link == "log":
-        tables.append(("Relativities", limits.shown(fit.relativities(level))))
-    notes = [f"Binding: {'; '.join(fit.active)}."] if fit.active else []
-    return _with_constraints("Regression", fit, facts, tables, notes, level)
+        method = wald if model.is_ordinary else BOUNDARY_METHOD
+        facts.append(("Intervals", f"{100 * level:g}%, {method}"))
+    tables = _by_term(model, model.table(level), base_levels=model.ratio == "relativity")
+    notes = [f"Binding: {'; '.join(inference.active)}."] if inference.active else []
+    return _finished("Regression", model, facts, tables, notes, level)
 
 
-def bootstrap_summary(boot: Bootstrap, level: float, method: str) -> Summary:
-    fit = boot.fit
-    replicates = f"{boot.n_replicates:,}, {boot.description}, seed {boot.seed}, on {boot.device}"
-    facts = [*fit.evidence.facts, ("Fit", _figures(fit)), ("Replicates", replicates)]
+def bootstrap_summary(
+    model: FittedModel, found: BootstrapFindings, level: float, method: str
+) -> Summary:
+    facts = [*model.inference.facts, ("Fit", _figures(model)), ("Replicates", found.replicates)]
     facts.append(("Std. errors", "the standard deviation of the replicates"))
-    if method != "auto" or not fit.evidence.shrinks:
-        automatic = (
-            "percentile, widened for the sample size" if fit.is_ordinary else BOUNDARY_METHOD
-        )
-        facts.append(
-            ("Intervals", f"{100 * level:g}%, {automatic if method == 'auto' else method}")
-        )
-    table = boot.table(level, method)
-    tables: Tables = [("", limits.shown(table))]
-    if (link := fit.predictor.loss.link) in ("logit", "log"):
-        caption, name = (
-            ("Odds ratios", "odds_ratio") if link == "logit" else ("Relativities", "relativity")
-        )
-        tables.append((caption, _ratios(table, name)))
-    if len(binding := boot.binding):
-        marked = binding.to_frame().assign(binding=binding.index.isin(fit.active))
-        tables.append(
-            ("How often each constraint binds in a replicate, and if it does in the fit", marked)
-        )
-    notes = [boot.failure_note] if boot.failures else []
-    if thin := boot.thin_terms:
+    if method != "auto" or not model.inference.shrinks:
+        usual = "percentile, widened for the sample size" if model.is_ordinary else BOUNDARY_METHOD
+        facts.append(("Intervals", f"{100 * level:g}%, {usual if method == 'auto' else method}"))
+    tables = _by_term(model, found.table, base_levels=False)
+    if len(binding := found.binding):
+        marked = binding.to_frame().assign(binding=binding.index.isin(model.inference.active))
+        caption = "How often each constraint binds in a replicate, and if it does in the fit"
+        tables.append((caption, marked))
+    notes = [found.failure_note] if found.failure_note else []
+    if found.thin_terms:
         notes.append(
             f"These terms rest on a handful of rows, events or clusters, where no resampling is "
-            f"valid, so their errors and intervals are model-based: {listing(thin, 30)}."
+            f"valid, so their errors and intervals are model-based: "
+            f"{listing(found.thin_terms, 30)}."
         )
-    if table["noise"].notna().any():
+    if found.table["noise"].notna().any():
         notes.append(
             "noise is the simulation error of a limit. Four times the replicates halve it."
         )
-    return _with_constraints("Bootstrap", fit, facts, tables, notes, level)
+    return _finished("Bootstrap", model, facts, tables, notes, level)
 
 
-def _figures(fit: Fit) -> str:
-    named = {"R squared": fit.r_squared, "log-likelihood": fit.loglik, "AIC": fit.aic}
-    if np.isnan(fit.r_squared):
-        named |= {"deviance": fit.deviance, "null deviance": fit.null_deviance}
-        named["dispersion"] = fit.dispersion if fit.predictor.loss.free_dispersion else np.nan
+def _figures(model: FittedModel) -> str:
+    found = model.inference.statistics
+    named = {"R squared": found.r_squared, "log-likelihood": found.loglik, "AIC": found.aic}
+    if np.isnan(found.r_squared):
+        named |= {"deviance": found.deviance, "null deviance": found.null_deviance}
+        named["dispersion"] = found.dispersion if model.predictor.loss.free_dispersion else np.nan
     else:
-        named["residual SD"] = np.sqrt(fit.dispersion)
-    named["objective"] = fit.objective
+        named["residual SD"] = np.sqrt(found.dispersion)
+    named["objective"] = found.objective
     return ", ".join(f"{name} {value:.6g}" for name, value in named.items() if not np.isnan(value))
 
 
-def _ratios(table: pd.DataFrame, name: str) -> pd.DataFrame:
-    with np.errstate(over="ignore"):
-        ratios = np.exp(table[["estimate", "lower", "upper"]])
-    return limits.shown(ratios.rename(columns={"estimate": name}))
+def _by_term(model: FittedModel, table: pd.DataFrame, base_levels: bool) -> Tables:
+    tables = [("", table)]
+    if model.ratio is not None:
+        ratios = model.exponentiated(table)
+        ratios = model.with_base_levels(ratios) if base_levels else ratios
+        tables.append((RATIO_CAPTIONS[model.ratio], ratios))
+    return [(caption, abridged(limits.shown(table))) for caption, table in tables]
 
 
-def _with_constraints(
+def term_groups(terms: pd.Index) -> np.ndarray:
+    """The term of the formula that each is a column of: its name without the levels."""
+    return np.asarray(terms.str.replace(r"\[.*?\](?=:|$)", "", regex=True), object)
+
+
+def abridged(table: pd.DataFrame) -> pd.DataFrame:
+    """A table by term that is short enough to read. A blank row stands for those left out."""
+    if len(table) <= MAX_ROWS:
+        return table
+    codes, names = pd.factorize(term_groups(table.index))
+    place = pd.Series(codes).groupby(codes).cumcount().to_numpy()
+    shown = (place < SHOWN_LEVELS) | (np.bincount(codes)[codes] <= LARGE_FACTOR)
+    shown &= np.cumsum(shown) <= MAX_ROWS
+    ends = np.r_[0, np.flatnonzero(np.diff(shown)) + 1, len(table)]
+    parts = []
+    for first, last in itertools.pairwise(ends):
+        if shown[first]:
+            parts.append(table.iloc[first:last].astype(object))
+            continue
+        of = f" of {names[codes[first]]}" if codes[first] == codes[last - 1] else ""
+        label = pd.Index([f"... {last - first:,} more{of}: see table()"], name=table.index.name)
+        parts.append(pd.DataFrame("", label, table.columns, object))
+    return pd.concat(parts)
+
+
+def _finished(
     title: str,
-    fit: Fit,
+    model: FittedModel,
     facts: list[tuple[str, str]],
     tables: Tables,
     notes: list[str],
     level: float,
 ) -> Summary:
-    if fit.evidence.shrinks:
+    """With what there is to say of penalties and constraints."""
+    if model.inference.shrinks:
         notes.append(f"{limits.SHRUNKEN} A standard error is that of the shrunken estimate.")
-    elif not fit.is_ordinary:
+    elif not model.is_ordinary:
         notes.append("No p-values are shown, since they assume that every constraint is slack.")
-    if (tested := fit.evidence.tested) is not None:
-        tests = fit.constraint_tests(level)
+    if (tested := model.inference.tested) is not None:
+        tests = model.constraint_tests(level)
         tables.append(("Do the data reject the constraints?", tests))
         for chain, terms, rejected in zip(tested.chains, tested.terms, tests["rejected"]):
             if rejected:
-                both = pd.DataFrame({"constrained": fit.coef, "free": fit.free_coef})
-                tables.append((f"Rejected: {chain}", both.iloc[terms]))
-    return Summary.of(title, facts, tables, notes + fit.evidence.notes)
+                both = pd.DataFrame({"constrained": model.coef, "free": model.free_coef})
+                tables.append((f"Rejected: {chain}", abridged(both.iloc[terms])))
+    return Summary.of(title, facts, tables, notes + model.inference.notes)

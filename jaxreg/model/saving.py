@@ -9,7 +9,13 @@ from jaxreg.errors import ConfigError
 from jaxreg.inference.covariance import Covariance
 from jaxreg.inference.statistics import Statistics
 from jaxreg.intervals.boundary import Geometry
-from jaxreg.io import saved_encoder, saved_model
+from jaxreg.io import encoder_conversion, saved_model
+from jaxreg.io.saved_matrices import (
+    describe_covariance,
+    describe_matrix,
+    restore_covariance,
+    restore_matrix,
+)
 from jaxreg.io.saved_model import (
     SavedBoundary,
     SavedCovariance,
@@ -23,29 +29,30 @@ from jaxreg.io.saved_model import (
     SavedTests,
 )
 from jaxreg.io.saved_values import require
+from jaxreg.linalg.matrices import has_entries
 from jaxreg.losses import BUILT_IN, Loss, as_loss
 from jaxreg.losses.definition import RowFunction
-from jaxreg.losses.tracing import trace_mean
-from jaxreg.model.evidence import Boundary, Evidence, Record, Tested
-from jaxreg.model.fit import Fit
+from jaxreg.losses.kernel import trace_mean
+from jaxreg.model.fitted import FittedModel
+from jaxreg.model.inference import Boundary, ChainTests, Inference, Loaded
 from jaxreg.model.predictor import Predictor
 
 
-def save(fit: Fit, path: str | os.PathLike[str]) -> None:
-    saved_model.write_model(_describe(fit), Path(path))
+def save(model: FittedModel, path: str | os.PathLike[str]) -> None:
+    saved_model.write_model(describe(model), Path(path))
 
 
-def as_json(fit: Fit) -> str:
-    return _describe(fit).as_json()
+def load(path: str | os.PathLike[str], loss: RowFunction | None) -> FittedModel:
+    return restore(saved_model.read_model(Path(path)), Path(path), loss)
 
 
-def load(path: str | os.PathLike[str], loss: RowFunction | None = None) -> Fit:
-    """Read a saved model. If it was fitted with your own loss that has a mean, pass that `loss`."""
-    path = Path(path)
-    saved = saved_model.read_model(path)
+def restore(saved: SavedModel, path: Path, loss: RowFunction | None) -> FittedModel:
+    """The model that was read from `path`."""
     with saved_model.blaming_damage(path):
-        encoder = saved_encoder.restore_encoder(saved.predictors)
-        outcome = saved_encoder.restore_response(saved.response)
+        encoder = encoder_conversion.restore_encoder(saved.predictors)
+        response = encoder_conversion.restore_response(saved.response)
+        sizes = [(len(labels),) for labels in encoder.absorbed_levels.values()]
+        require(sizes == [x.shape for x in saved.effects], "its effects and their levels disagree")
         built_in = _built_in_loss(saved.loss)
     chosen = built_in or _own_loss(saved.loss, loss)
     predictor = Predictor(
@@ -53,7 +60,7 @@ def load(path: str | os.PathLike[str], loss: RowFunction | None = None) -> Fit:
         coef=saved.coef,
         loss=chosen,
         mean=trace_mean(chosen),
-        outcome=outcome,
+        response=response,
         columns=RowOptions(
             weights=saved.columns.weights,
             frequency=saved.columns.frequency,
@@ -61,13 +68,14 @@ def load(path: str | os.PathLike[str], loss: RowFunction | None = None) -> Fit:
             exposure=saved.columns.exposure,
             cluster=saved.columns.cluster,
         ),
-        reading=saved.reading.model_dump(exclude_none=True),
+        effects=tuple(saved.effects),
     )
-    return Fit(predictor, _restore_inference(saved.inference))
+    return FittedModel(predictor, _restore_inference(saved.inference))
 
 
-def _describe(fit: Fit) -> SavedModel:
-    predictor, loss, columns = fit.predictor, fit.predictor.loss, fit.predictor.columns
+def describe(model: FittedModel, reading: SavedReading | None = None) -> SavedModel:
+    """`reading` says what the cells of a config's data file meant, for `jaxreg predict`."""
+    predictor, loss, columns = model.predictor, model.predictor.loss, model.predictor.columns
     return SavedModel(
         format=saved_model.FORMAT,
         version=saved_model.VERSION,
@@ -78,8 +86,8 @@ def _describe(fit: Fit) -> SavedModel:
             arguments=None if loss.arguments is None else dict(loss.arguments),
             has_mean=loss.mean is not None,
         ),
-        predictors=saved_encoder.describe_encoder(predictor.encoder),
-        response=saved_encoder.describe_response(predictor.outcome),
+        predictors=encoder_conversion.describe_encoder(predictor.encoder),
+        response=encoder_conversion.describe_response(predictor.response),
         columns=SavedRoles(
             weights=columns.weights,
             frequency=columns.frequency,
@@ -87,20 +95,42 @@ def _describe(fit: Fit) -> SavedModel:
             exposure=columns.exposure,
             cluster=columns.cluster,
         ),
-        reading=SavedReading(**predictor.reading),
-        inference=_describe_inference(fit.evidence),
+        reading=reading or SavedReading(),
+        effects=list(predictor.effects),
+        inference=_describe_inference(model.inference),
     )
 
 
-def _describe_inference(evidence: Evidence | Record) -> SavedInference:
-    covariance, statistics = evidence.covariance, evidence.statistics
+def _without_unused_levels(inference: Inference) -> Inference:
+    """Absorbed effects have no standard errors, so a file needs none of their covariance."""
+    covariance, boundary = inference.covariance, inference.boundary
+    n_border = covariance.matrix.inner.n_border
+    if has_entries(inference.basis[:, n_border:]).any():
+        return inference
+    if boundary is not None:
+        geometry = boundary.geometry
+        inverse, matrix = geometry.inverse.of_border(), geometry.covariance.of_border()
+        geometry = geometry._replace(inverse=inverse, covariance=matrix, A=geometry.A[:, :n_border])
+        boundary = boundary._replace(geometry=geometry)
+    return Loaded._make(getattr(inference, name) for name in Loaded._fields)._replace(
+        basis=inference.basis[:, :n_border],
+        covariance=covariance._replace(matrix=covariance.matrix.of_border()),
+        boundary=boundary,
+    )
+
+
+def _describe_inference(inference: Inference) -> SavedInference:
+    inference = _without_unused_levels(inference)
+    covariance, statistics = inference.covariance, inference.statistics
     return SavedInference(
-        basis=evidence.basis,
-        shrinks=evidence.shrinks,
-        n_obs=evidence.n_obs,
-        df_resid=evidence.df_resid,
+        basis=describe_matrix(inference.basis),
+        shrinks=inference.shrinks,
+        n_obs=inference.n_obs,
+        df_resid=inference.df_resid,
         covariance=SavedCovariance(
-            matrix=covariance.matrix, df=covariance.df, method=covariance.method
+            matrix=describe_covariance(covariance.matrix),
+            df=covariance.df,
+            method=covariance.method,
         ),
         statistics=SavedStatistics(
             objective=statistics.objective,
@@ -111,23 +141,25 @@ def _describe_inference(evidence: Evidence | Record) -> SavedInference:
             r_squared=statistics.r_squared,
             dispersion=statistics.dispersion,
         ),
-        active=evidence.active,
-        boundary=None if evidence.boundary is None else _describe_boundary(evidence.boundary),
-        tested=None if evidence.tested is None else _describe_tests(evidence.tested),
-        settings=evidence.settings,
-        facts=evidence.facts,
-        notes=evidence.notes,
+        active=inference.active,
+        boundary=None if inference.boundary is None else _describe_boundary(inference.boundary),
+        tested=None if inference.tested is None else _describe_tests(inference.tested),
+        settings=inference.settings,
+        facts=inference.facts,
+        notes=inference.notes,
     )
 
 
-def _restore_inference(saved: SavedInference) -> Record:
+def _restore_inference(saved: SavedInference) -> Loaded:
     covariance, statistics = saved.covariance, saved.statistics
-    return Record(
-        basis=saved.basis,
+    return Loaded(
+        basis=restore_matrix(saved.basis),
         shrinks=saved.shrinks,
         n_obs=saved.n_obs,
         df_resid=saved.df_resid,
-        covariance=Covariance(matrix=covariance.matrix, df=covariance.df, method=covariance.method),
+        covariance=Covariance(
+            matrix=restore_covariance(covariance.matrix), df=covariance.df, method=covariance.method
+        ),
         statistics=Statistics(
             objective=statistics.objective,
             loglik=statistics.loglik,
@@ -150,8 +182,8 @@ def _describe_boundary(boundary: Boundary) -> SavedBoundary:
     geometry = boundary.geometry
     return SavedBoundary(
         geometry=SavedGeometry(
-            inverse=geometry.inverse,
-            covariance=geometry.covariance,
+            inverse=describe_covariance(geometry.inverse),
+            covariance=describe_covariance(geometry.covariance),
             df=geometry.df,
             A=geometry.A,
             slack=geometry.slack,
@@ -166,8 +198,8 @@ def _restore_boundary(saved: SavedBoundary) -> Boundary:
     geometry = saved.geometry
     return Boundary(
         geometry=Geometry(
-            inverse=geometry.inverse,
-            covariance=geometry.covariance,
+            inverse=restore_covariance(geometry.inverse),
+            covariance=restore_covariance(geometry.covariance),
             df=geometry.df,
             A=geometry.A,
             slack=geometry.slack,
@@ -178,7 +210,7 @@ def _restore_boundary(saved: SavedBoundary) -> Boundary:
     )
 
 
-def _describe_tests(tested: Tested) -> SavedTests:
+def _describe_tests(tested: ChainTests) -> SavedTests:
     return SavedTests(
         chains=tested.chains,
         terms=tested.terms,
@@ -188,8 +220,8 @@ def _describe_tests(tested: Tested) -> SavedTests:
     )
 
 
-def _restore_tests(saved: SavedTests) -> Tested:
-    return Tested(
+def _restore_tests(saved: SavedTests) -> ChainTests:
+    return ChainTests(
         chains=saved.chains,
         terms=saved.terms,
         statistics=saved.statistics,

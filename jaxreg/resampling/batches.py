@@ -8,15 +8,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.backend import pad_rows
 from jaxreg.errors import DeviceError
-from jaxreg.resampling.devices import memory_budget
-from jaxreg.threads import cpu_cores, in_parallel
+from jaxreg.runtime.backend import pad_rows
+from jaxreg.runtime.devices import memory_budget
+from jaxreg.runtime.threads import cpu_cores, in_parallel
 
 Progress = Callable[[int], Any]
 LARGEST_CHUNK = 16384
 PROGRESS_DELAY = 1.0
 """Seconds before a progress bar appears."""
+
+
+def no_progress(count: int) -> None:
+    pass
 
 
 class Job(NamedTuple):
@@ -26,6 +30,7 @@ class Job(NamedTuple):
     lane_bytes: int
     cpu_lanes: int
     """The chunk that is fastest on a CPU, where cache matters more than memory."""
+    n_rows: int = 0
     copies: Sequence[Any] = ()
     """Of `shared`, on each device."""
 
@@ -33,19 +38,21 @@ class Job(NamedTuple):
         return self._replace(copies=[jax.device_put(self.shared, device) for device in devices])
 
 
-def run_job(job: Job, lanes: Any, devices: Sequence[jax.Device], progress: Progress = int) -> Any:
+def run_job(
+    job: Job, lanes: Any, devices: Sequence[jax.Device], progress: Progress = no_progress
+) -> Any:
     """The program's results for all the lanes, as NumPy arrays."""
     n = len(jax.tree.leaves(lanes)[0])
     shared = job.copies or job.on(devices).copies
-    room = max(1, memory_budget(devices[0]) // job.lane_bytes)
+    room = max(1, memory_budget(devices[0], job.n_rows) // job.lane_bytes)
     if devices[0].platform == "cpu":
         # XLA runs most of a chunk on one core, so each core gets a chunk of its own. The size
         # does not depend on n, so a replicate is the same to the last bit in a longer run.
-        size = _power_of_two(min(job.cpu_lanes, max(1, room // 2)))
+        size = power_of_two(min(job.cpu_lanes, max(1, room // 2)))
         workers = max(len(devices), min(cpu_cores(), room // size))
     else:
         size, workers = (
-            _power_of_two(min(room, 2 * -(-n // len(devices)) - 1, LARGEST_CHUNK)),
+            power_of_two(min(room, 2 * -(-n // len(devices)) - 1, LARGEST_CHUNK)),
             len(devices),
         )
     while True:
@@ -59,7 +66,7 @@ def run_job(job: Job, lanes: Any, devices: Sequence[jax.Device], progress: Progr
             size //= 2
 
 
-def _power_of_two(most: int) -> int:
+def power_of_two(most: int) -> int:
     return 1 << (int(most).bit_length() - 1)
 
 
@@ -89,7 +96,7 @@ def _run_chunks(
 def progress_bar(total: int) -> Iterator[Progress]:
     """A function to call with each count of finished lanes. Only a long run on a terminal shows."""
     if not (sys.stderr and sys.stderr.isatty()):
-        yield int
+        yield no_progress
         return
     from tqdm import tqdm
 

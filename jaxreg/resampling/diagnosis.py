@@ -3,17 +3,20 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from jaxreg.inference.binding import binding
-from jaxreg.inference.separation import Directions, saturation, unpinned
-from jaxreg.resampling.frame import Frame
-from jaxreg.resampling.schemes import Draw, Scheme
+from jaxreg.core.problem import Problem
+from jaxreg.core.quadratic import Quadratic
+from jaxreg.inference.directions import Directions
+from jaxreg.inference.separation import saturation, unpinned
+from jaxreg.resampling.local import LocalProblem
+from jaxreg.resampling.losable import KEPT
+from jaxreg.resampling.schemes import Draw, draw_one
+from jaxreg.runtime.devices import on_host
 
 
 class Flaw(NamedTuple):
-    """The directions that one replicate's rows leave open."""
+    """The directions that one replicate's rows leave open, besides those of its lost cells."""
 
     absent: Directions
     """No row that was drawn changes in these."""
@@ -24,31 +27,40 @@ class Flaw(NamedTuple):
 
     @property
     def separated(self) -> bool:
-        return self.flat.vectors.shape[1] > self.absent.vectors.shape[1]
+        return self.flat.size > self.absent.size
 
 
-@jax.jit
-def _draw(scheme: Scheme, stream: np.ndarray) -> Draw:
-    return scheme.draw(stream)
-
-
-def redraw(frame: Frame, stream: np.ndarray) -> Draw:
+def redraw(local: LocalProblem, stream: np.ndarray) -> Draw:
     """The counts and the response of one replicate, over the rows of the fit."""
-    problem = frame.estimate.problem
-    drawn = _draw(frame.plan.scheme, stream)
+    problem = local.solved.problem
+    with on_host():
+        drawn = draw_one(local.prepared.scheme, stream)
     given = zip(drawn, (problem.counts, problem.y))
     return Draw(*(np.array(old if new is None else new, float)[: len(old)] for new, old in given))
 
 
-def diagnose(frame: Frame, stream: np.ndarray, coef: np.ndarray) -> Flaw | None:
-    estimate = frame.estimate
-    counts, y = redraw(frame, stream)
-    problem, present = replace(estimate.problem, counts=counts, y=y), counts > 0
-    absent = flat = unpinned(problem, present)
-    if estimate.band is None and problem.firth is None:
-        sides = saturation(problem, problem.eta(coef), estimate.spread)
+def _replicate(local: LocalProblem, stream: np.ndarray) -> Problem:
+    """As the programs see it: without the rows of lost cells, and with their directions held."""
+    counts, y = redraw(local, stream)
+    problem = replace(local.solved.problem, counts=counts, y=y)
+    if local.losable is None:
+        return problem
+    (watch, directions), n_border = local.losable, problem.design.n_border
+    counts, states = (found[:, 0] for found in watch.apply(counts[:, None]))
+    levels = np.setdiff1d(np.flatnonzero(states != KEPT), watch.border_cells)
+    held = np.bincount(directions.vectors[levels].indices, minlength=problem.n_coef)[n_border:]
+    pins = watch.penalties(states, len(held)), Quadratic(np.zeros((0, n_border)), 0.0 * held, held)
+    return replace(problem, counts=counts, penalties=(*problem.penalties, *pins[0], pins[1]))
+
+
+def diagnose(local: LocalProblem, stream: np.ndarray, coef: np.ndarray) -> Flaw | None:
+    solved, problem = local.solved, _replicate(local, stream)
+    scale, present = solved.column_norms, problem.counts > 0
+    absent = flat = unpinned(problem, scale, present)
+    if solved.band is None and not problem.penalty_reads_rows:
+        sides = saturation(problem, problem.eta(coef), solved.spread)
         if sides.any():
-            flat = unpinned(problem, present & (sides == 0), binding(estimate, coef[None])[0])
-    if not (absent.vectors.size or flat.vectors.size):
+            flat = unpinned(problem, scale, present & (sides == 0), solved.binding(coef[None])[0])
+    if not (absent.size or flat.size):
         return None
-    return Flaw(absent, flat, flat.part_of(coef - estimate.coef))
+    return Flaw(absent, flat, flat.part_of(coef - solved.coef))

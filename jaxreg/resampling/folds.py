@@ -1,20 +1,19 @@
 """Cross-validation: assigns rows to folds, and solves every fold along a path of penalties."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import jax
 import numpy as np
 
-from jaxreg.backend import pad_rows, padded_size
+from jaxreg.core.problem import Problem
 from jaxreg.errors import ConvergenceError, OptionError
-from jaxreg.inference.estimate import Estimate
-from jaxreg.objective.problem import Problem
-from jaxreg.resampling.frame import Frame
-from jaxreg.resampling.plans import Plan
+from jaxreg.inference.solved import SolvedProblem
+from jaxreg.resampling.local import LocalProblem
+from jaxreg.resampling.preparation import PreparedScheme
 from jaxreg.resampling.refit import at_fit, in_stages
 from jaxreg.resampling.schemes import Folds
 from jaxreg.resampling.stages import stages
+from jaxreg.runtime.backend import pad_rows, padded_size
 
 STALE = 8
 """When a strength takes this many iterations, the shared curvature is renewed."""
@@ -57,33 +56,35 @@ def _linked(clusters: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def solve_path(
-    first: Estimate, problems: Sequence[Problem], fold: np.ndarray, devices: Sequence[jax.Device]
+    first: SolvedProblem,
+    problems: Sequence[Problem],
+    fold: np.ndarray,
+    devices: Sequence[jax.Device],
 ) -> np.ndarray:
     """Working coefficients, shape (problems, folds + 1, p). The last lane has all the rows.
 
     `first` is the fit of the first problem. The others differ from it in their penalties alone.
     """
-    n_lanes, size, counts = fold.max() + 2, padded_size(len(fold)), first.problem.counts
+    n_lanes, size, counts = int(fold.max()) + 2, padded_size(len(fold)), first.problem.counts
     frequency = pad_rows(counts.astype("u1" if counts.max() < 256 else float), size, 0)
-    plan = Plan("folds", "folds", Folds(pad_rows(fold.astype(np.int32), size), frequency))
-    frame, on_cpu = Frame(first, plan), devices[0].platform == "cpu"
-    lanes, found = at_fit(frame, np.arange(n_lanes, dtype=np.uint64)), []
+    folds = Folds(pad_rows(fold, size, dtype=np.int32), frequency)
+    local = LocalProblem(first, PreparedScheme("folds", "folds", folds))
+    lanes, found = at_fit(local, np.arange(n_lanes, dtype=np.uint64)), []
     for number, problem in enumerate(problems, 1):
-        jobs = (job._replace(cpu_lanes=2 * n_lanes - 1) for job in stages(frame, on_cpu, problem))
-        solved = in_stages(jobs, lanes, devices[:1])
-        if not solved.converged.all():
+        jobs = stages(local, devices[0].platform == "cpu", problem)
+        # A chunk is a power of two, so this is the least that holds all the lanes.
+        jobs = (job._replace(cpu_lanes=2 * n_lanes - 1) for job in jobs)
+        solution = in_stages(jobs, lanes, devices[:1]).solution
+        if not solution.converged.all():
             raise ConvergenceError(
                 f"The path did not converge at strength {number} of {len(problems)}. A fold may "
                 "be separated: use larger alphas, or fewer folds."
             )
-        found.append(frame.coefficients(solved.coef))
-        u = solved.coef
-        if solved.iterations.max() >= STALE and first.outcome.method != "interior":
-            solution = first.outcome.solution._replace(coef=found[-1][-1])
-            renewed = replace(
-                first, problem=problem, outcome=first.outcome._replace(solution=solution)
-            )
-            frame = Frame(renewed, plan)
-            u = np.linalg.solve(renewed.root, (found[-1] - renewed.coef).T).T
-        lanes = lanes._replace(coef=u, multipliers=solved.multipliers)
+        found.append(local.coordinates.outer_point(solution.coef))
+        lanes = lanes._replace(coef=solution.coef, multipliers=solution.multipliers)
+        if solution.iterations.max() >= STALE and first.minimum.method != "interior":
+            here = first.minimum.solution._replace(coef=found[-1][-1])
+            renewed = first.at(problem, first.minimum._replace(solution=here))
+            local = LocalProblem(renewed, local.prepared)
+            lanes = lanes._replace(coef=local.coordinates.inner_point(found[-1]))
     return np.array(found)

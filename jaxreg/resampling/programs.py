@@ -8,39 +8,51 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxreg.backend import Array, namespace
-from jaxreg.objective import derivatives, streaming
-from jaxreg.objective.problem import Problem
-from jaxreg.resampling.frame import Heavy
-from jaxreg.resampling.schemes import STATIC, Draw, Scheme, pytree
-from jaxreg.solvers import linear
-from jaxreg.solvers.alternation import MAX_ROUNDS, alternate
-from jaxreg.solvers.box_qp import active_set
-from jaxreg.solvers.interior import interior
-from jaxreg.solvers.newton import Accuracy, newton
-from jaxreg.solvers.result import Solution
-from jaxreg.solvers.secant import Curvature, Stopping, secant
-from jaxreg.solvers.sgd_loop import Descent, descend
-from jaxreg.solvers.smoothing import smoothing
+from jaxreg.core import derivatives
+from jaxreg.core.descent import Descent
+from jaxreg.core.interior import InteriorPoint
+from jaxreg.core.minimize import Solver, minimize
+from jaxreg.core.problem import Problem
+from jaxreg.core.secant import Secant
+from jaxreg.core.solution import Solution, Status, status_of
+from jaxreg.linalg.bordered import Bordered
+from jaxreg.linalg.coordinates import Coordinates
+from jaxreg.linalg.curvature import Curvature, eliminate
+from jaxreg.linalg.small import solve_positive
+from jaxreg.resampling.heavy import HeavyRows, HeavyUnits
+from jaxreg.resampling.losable import Watch
+from jaxreg.resampling.schemes import Draw, Scheme
+from jaxreg.runtime.backend import STATIC, Array, pytree
+from jaxreg.strategy.sgd import descend
 
 SETTINGS_TOLERANCE = 1e-4
+"""A relative change in Huber's scale moves the coefficients by less than that many errors."""
+FAST_ROUNDS = 6
+"""Of estimating the settings, in the fast program. All lanes wait for the slowest."""
 LOST_RANK = 1e4
 """An inverse Hessian this many times the full fit's may be rounding error."""
+LOST_LEVEL = 1e-6
+"""A level with less than this share of its curvature in the fit is on its way to infinity."""
+DRAW_CELLS = 16384
+"""On a CPU, counting is several times faster while the rows being drawn stay in cache."""
 
 
 class Lanes(NamedTuple):
+    """Where each replicate starts. Every field has one entry a lane."""
+
     streams: Array
     coef: Array
     multipliers: Array
 
 
-class Solved(NamedTuple):
-    coef: Array
-    multipliers: Array
-    converged: Array
+class Ended(NamedTuple):
+    """Where each replicate ended."""
+
+    solution: Solution
     doubtful: Array
     """The Hessian is nearly singular, so the host should look for separation or a loss of rank."""
-    iterations: Array
+    states: Array
+    """Of the losable cells."""
 
 
 @pytree
@@ -49,15 +61,15 @@ class Shared:
 
     problem: Problem
     scheme: Scheme
+    watch: Watch | None
     method: Any
-    """The settings of the program's solver."""
+    """The program's solver, and whatever else it needs."""
     on_cpu: bool = field(metadata=STATIC)
 
 
 def draw_all(shared: Shared, streams: Array) -> Draw:
     """The lanes' draws, with shape (rows, lanes)."""
-    # On a CPU, counting is several times faster while one replicate's rows stay in cache.
-    at_once = max(1, 16384 // len(shared.problem.y)) if shared.on_cpu else len(streams)
+    at_once = max(1, DRAW_CELLS // shared.problem.n_rows) if shared.on_cpu else len(streams)
     at_once = min(len(streams), 1 << (at_once.bit_length() - 1))
 
     def draw(stream: Array) -> Draw:
@@ -68,200 +80,143 @@ def draw_all(shared: Shared, streams: Array) -> Draw:
     return jax.tree.map(jnp.transpose, drawn)
 
 
-def replicate(problem: Problem, draw: Draw) -> Problem:
-    return replace(problem, y=draw.y) if draw.counts is None else problem.recounted(draw.counts)
-
-
 def over_lanes(solve: Callable[[Problem, Any, Lanes], Any]) -> Callable[[Shared, Lanes], Any]:
-    """A compiled program from the solver of one replicate."""
+    """A compiled program from a function of one replicate. It also gives the cells' states."""
 
     @functools.wraps(solve)
     def program(shared: Shared, lanes: Lanes) -> Any:
-        def one(draw: Draw, lane: Lanes) -> Any:
-            return solve(replicate(shared.problem, draw), shared.method, lane)
+        problem, watch, drawn = shared.problem, shared.watch, draw_all(shared, lanes.streams)
+        kept, states = drawn.counts, jnp.zeros((0, len(lanes.streams)), jnp.uint8)
+        if watch is not None:
+            kept, states = watch.apply(drawn.counts)
 
-        return jax.vmap(one, (1, 0))(draw_all(shared, lanes.streams), lanes)
+        def one(draw: Draw, kept: Array, states: Array, lane: Lanes) -> Any:
+            if draw.counts is None:
+                return solve(replace(problem, y=draw.y), shared.method, lane)
+            pins = () if watch is None else watch.penalties(states, problem.design.n_levels)
+            own = replace(problem.recounted(draw.counts), counts=kept)
+            return solve(replace(own, penalties=problem.penalties + pins), shared.method, lane)
+
+        return jax.vmap(one, (1, 1, 1, 0))(drawn, kept, states, lanes), states.T
 
     return jax.jit(program)
 
 
-def _alternating(
-    solve: Callable[[Problem, Solution], Solution],
-    problem: Problem,
-    lane: Lanes,
-    rounds: int = MAX_ROUNDS,
-) -> Solution:
-    start = Solution(lane.coef, lane.multipliers, True, 0, problem.settings)
-    return alternate(solve, problem, start, SETTINGS_TOLERANCE, rounds)
+def _start(problem: Problem, lane: Lanes) -> Solution:
+    return Solution(lane.coef, lane.multipliers, problem.settings)
 
 
-def _solved(solution: Solution, doubtful: Array) -> Solved:
-    return Solved(*solution[:3], doubtful, solution.iterations)
+class Reference(NamedTuple):
+    """The fit's Hessian, against which a replicate's is judged."""
 
+    schur: Array
+    diagonal: Array
 
-def _nearly_singular(problem: Problem, curvature: Array, stretch: float = LOST_RANK) -> Array:
-    """Whether the Hessian has lost a direction that the full fit's, the identity, has."""
-    eye = jnp.eye(problem.n_coef)
-    inverse = linear.solve_positive(derivatives.hessian(problem, curvature), eye)
-    return ~(jnp.abs(jnp.trace(inverse - eye)) < stretch)
+    def curvature_of(
+        self, hessian: Bordered, stretch: float = LOST_RANK
+    ) -> tuple[Curvature, Array]:
+        """The curvature of a replicate's Hessian, and whether it has lost a direction."""
+        schur, means, reciprocal = eliminate(hessian)
+        inverse = solve_positive(schur, jnp.eye(len(schur)))
+        sound = jnp.abs(jnp.sum(inverse * self.schur) - len(schur)) < stretch
+        sound &= jnp.all(reciprocal * self.diagonal * LOST_LEVEL < 1)
+        return Curvature(inverse, means, reciprocal), ~sound
+
+    def is_lost(self, problem: Problem, by_row: Array, stretch: float = LOST_RANK) -> Array:
+        return self.curvature_of(derivatives.hessian(problem, by_row), stretch)[1]
 
 
 @pytree
-class Secant:
-    stopping: Stopping
-    heavy: Heavy | None
-    hessian: Array | None
-    """Of the full problem, where that is not the identity."""
-    block: int = field(metadata=STATIC)
-    guarded: bool = field(metadata=STATIC)
+class Fast:
+    secant: Secant
+    heavy: HeavyUnits | HeavyRows | None
+    hessian: Bordered | None
+    """That of `secant`, less its penalties, if there are heavy units."""
     from_fit: bool = field(metadata=STATIC)
 
 
 @over_lanes
-def by_secant(problem: Problem, method: Secant, lane: Lanes) -> Solved:
-    inverse = eye = jnp.eye(problem.n_coef)
-    hessian = eye if method.hessian is None else method.hessian
-    if (heavy := method.heavy) is not None:
-        change = problem.counts[heavy.rows].astype(heavy.counts.dtype) / heavy.counts - 1
-        hessian += (change @ heavy.hessians).reshape(eye.shape)
-    if hessian is not eye:
-        inverse = linear.solve_positive(hessian, eye)
-    if heavy is not None:
-        inverse = jnp.where(jnp.trace(inverse - eye) < LOST_RANK, inverse, jnp.nan)
+def by_secant(problem: Problem, method: Fast, lane: Lanes) -> tuple[Solution, Array]:
+    secant = method.secant
+    if method.heavy is not None and method.hessian is not None:
+        hessian = method.hessian + method.heavy.change(problem.counts)
+        hessian = derivatives.plus_penalty_hessian(problem, hessian)
+        reference = Reference(secant.schur, jnp.zeros(hessian.n_levels))
+        curvature, lost = reference.curvature_of(hessian)
+        curvature = replace(curvature, inverse=jnp.where(lost, jnp.nan, curvature.inverse))
+        secant = replace(secant, curvature=curvature, schur=eliminate(hessian)[0])
     if method.from_fit:
         # With one starting point for all lanes, the first gradient is a single matrix product.
         lane = lane._replace(coef=jnp.zeros(problem.n_coef))
-    gradient = functools.partial(streaming.gradient, block=method.block, guarded=method.guarded)
-
-    def solve(problem: Problem, start: Solution) -> Solution:
-        return secant(problem, gradient, start, Curvature(hessian, inverse), method.stopping)
-
-    return _solved(_alternating(solve, problem, lane, rounds=6), jnp.asarray(False))
+    start = _start(problem, lane)
+    return minimize(problem, secant, start, SETTINGS_TOLERANCE, FAST_ROUNDS), jnp.asarray(False)
 
 
-@pytree
-class Newton:
-    accuracy: Accuracy
-    convex: bool = field(metadata=STATIC)
+class Safe(NamedTuple):
+    solver: Solver
+    reference: Reference
+    row_curvature: Array | None
+    """For a kinked loss, one curvature that stands for every row's."""
 
 
-@over_lanes
-def by_newton(problem: Problem, method: Newton, lane: Lanes) -> Solved:
-    def solve(problem: Problem, start: Solution) -> Solution:
-        options = method.accuracy, None, 100, method.convex
-        return newton(problem, start.coef, start.multipliers, active_set, *options)[0]
-
-    solution = _alternating(solve, problem, lane)
-    terms = replace(problem, settings=solution.settings).terms(problem.eta(solution.coef))
-    return _solved(solution, _nearly_singular(problem, terms.curvature))
-
-
-@pytree
-class Smoothing:
-    width: Array
-    curvature: Array
-    convex: bool = field(metadata=STATIC)
+def _row_curvature(problem: Problem, method: Safe, coef: Array) -> Array:
+    own = method.row_curvature
+    return problem.terms(problem.eta(coef)).curvature if own is None else own
 
 
 @over_lanes
-def by_smoothing(problem: Problem, method: Smoothing, lane: Lanes) -> Solved:
-    def solve(problem: Problem, start: Solution) -> Solution:
-        return smoothing(
-            problem, start.coef, start.multipliers, active_set, method.width, method.convex
-        )
-
-    return _solved(_alternating(solve, problem, lane), _nearly_singular(problem, method.curvature))
+def by_solver(problem: Problem, method: Safe, lane: Lanes) -> tuple[Solution, Array]:
+    found = minimize(problem, method.solver, _start(problem, lane), SETTINGS_TOLERANCE)
+    problem = replace(problem, settings=found.settings)
+    return found, method.reference.is_lost(problem, _row_curvature(problem, method, found.coef))
 
 
-class Interior(NamedTuple):
-    slopes: Array
-    curvature: Array
-    near: Array | None
-    """The rows close to the fit. The others are taken to stay on their side, which is checked."""
-    far_slopes: Array | None
+class NearRows(NamedTuple):
+    """Rows far from the fit are taken to stay on their side of a hinge, which is then checked."""
+
+    safe: Safe
+    near: Array
+    far_slopes: Array
+    """Of each row, with 0 for the near ones."""
 
 
 @over_lanes
-def by_interior(problem: Problem, method: Interior, lane: Lanes) -> Solved:
-    start = jnp.zeros(problem.n_coef)
-    if method.near is None:
-        solution = interior(problem, method.slopes, start)
-        return _solved(solution, _nearly_singular(problem, method.curvature))
-    pulls, near = problem.shares * method.far_slopes, problem.subset(method.near)
-    solution = interior(near, method.slopes, start, problem.combine(pulls), 40)
-    stayed = jnp.all(pulls * (problem.eta(solution.coef) - problem.y) >= 0)
-    pinned = ~_nearly_singular(near, method.curvature)
-    return _solved(solution._replace(converged=solution.converged & stayed & pinned), False)
+def by_near_rows(problem: Problem, method: NearRows, lane: Lanes) -> tuple[Solution, Array]:
+    solver, reference, row_curvature = method.safe
+    assert isinstance(solver, InteriorPoint)
+    slopes, near = problem.shares * method.far_slopes, problem.take(method.near)
+    found = replace(solver, tilt=problem.design.rmatvec(slopes)).minimize(near, _start(near, lane))
+    stayed = jnp.all(slopes * (problem.eta(found.coef) - problem.y) >= 0)
+    sound = found.converged & stayed & ~reference.is_lost(near, row_curvature)
+    # The next program starts afresh, since this point may be far off.
+    status = status_of(sound, (found.converged, Status.CURVATURE_LOST))
+    return found._replace(coef=jnp.where(sound, found.coef, lane.coef), status=status), False
 
 
 class Stochastic(NamedTuple):
     descent: Descent
-    to_frame: Array
-    shift: Array
-    """A descent's coefficients are `to_frame @ u + shift` in the frame."""
+    to_local: Coordinates
+    """From the descent's coefficients to those of the other programs."""
 
 
 @jax.jit
-def by_sgd(shared: Shared, lanes: Lanes) -> Solved:
-    problem, method = shared.problem, shared.method
-    counts, y = jax.tree.map(jnp.transpose, draw_all(shared, lanes.streams))
-    if counts is None:
-        counts = jnp.broadcast_to(problem.counts, y.shape)
-    run = descend(problem, method.descent, counts, y)
-    last = run.lanes
-    arrived = last.arrived if method.descent.variance_reduced else ~last.diverged
-    coef = last.best @ method.to_frame.T + method.shift
-    return Solved(coef, lanes.multipliers, arrived, ~arrived, jnp.full(len(coef), run.epochs))
+def _draw_by_lane(shared: Shared, streams: Array) -> Draw:
+    counts, y = jax.tree.map(jnp.transpose, draw_all(shared, streams))
+    return Draw(jnp.broadcast_to(shared.problem.counts, y.shape) if counts is None else counts, y)
+
+
+def by_sgd(shared: Shared, lanes: Lanes) -> tuple[tuple[Solution, Array], Array]:
+    """It returns to Python between runs of epochs, so it is not one compiled program."""
+    descent = shared.method.descent
+    run = descend(shared.problem, descent, *_draw_by_lane(shared, lanes.streams))
+    found = descent.solution(run, Solution(lanes.coef, lanes.multipliers, {}))
+    coef = jax.device_get(shared.method.to_local).outer_point(found.coef)
+    return (found._replace(coef=coef), ~found.converged), lanes.multipliers[:, :0]
 
 
 @over_lanes
-def weak_hessian(problem: Problem, curvature: Array | None, lane: Lanes) -> Array:
+def weak_hessian(problem: Problem, method: Safe, lane: Lanes) -> Array:
     """Whether a point short of the minimum may be on its way to infinity."""
-    found = problem.terms(problem.eta(lane.coef)).curvature if curvature is None else curvature
-    return _nearly_singular(problem, found, 10.0 + problem.n_coef)
-
-
-@over_lanes
-def gradient_at(problem: Problem, _: None, lane: Lanes) -> Array:
-    return derivatives.expand(problem.recounted(problem.counts), lane.coef).gradient
-
-
-@pytree
-class Sandwich:
-    rows: Array
-    """The combinations of the coefficients whose standard errors are wanted."""
-    groups: Array | None
-    frequency: Array
-    width: Array | None
-    """Over which to average the curvature of a kinked loss."""
-    streamed: bool = field(default=False, metadata=STATIC)
-
-
-def sandwich_errors(problem: Problem, method: Sandwich, lane: Lanes) -> Array:
-    """Standard errors at a replicate's minimum, for studentising. It also runs on the host."""
-    xp = namespace(lane.coef)
-
-    def by_row(part: Problem) -> tuple[Array, Array]:
-        """Each row's weight in the Hessian, and its pull on the gradient for one occurrence."""
-        terms = part.terms(eta := part.eta(lane.coef))
-        bent = terms if method.width is None else derivatives.smooth(part, eta, method.width)
-        return part.shares * bent.curvature, part.weights * terms.slope / part.total
-
-    def weights(part: Problem) -> list[Array]:
-        bends, pulls = by_row(part)
-        return [bends, part.counts * pulls**2]
-
-    if method.streamed:
-        bread, meat = streaming.grams(problem, weights)
-    elif method.groups is None:
-        bread, meat = map(problem.gram, weights(problem))
-    else:
-        # Each copy of a cluster counts as a cluster of its own.
-        (bends, pulls), copies = by_row(problem), xp.sqrt(problem.counts * method.frequency)
-        sums = jax.ops.segment_sum(problem.scaled_rows(copies * pulls), method.groups, len(pulls))
-        bread, meat = problem.gram(bends), sums.T @ sums
-    across = linear.inverse(bread + derivatives.ridge_hessian(problem)) @ method.rows.T
-    return xp.sqrt(xp.sum(across * (meat @ across), axis=0))
-
-
-replicate_errors = over_lanes(sandwich_errors)
+    by_row = _row_curvature(problem, method, lane.coef)
+    # An ordinary replicate's trace is within a few times the number of coefficients.
+    return method.reference.is_lost(problem, by_row, 10.0 + problem.n_coef)

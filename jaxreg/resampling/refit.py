@@ -1,147 +1,202 @@
 """Solves replicates: the fast program first, safer ones for its stragglers, then a diagnosis."""
 
-import copy
-import itertools
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
+from scipy.sparse import csr_array
 
-from jaxreg import draws
+from jaxreg.core.solution import Solution, Status
+from jaxreg.linalg.blocks import blocks
 from jaxreg.resampling import programs, stages
-from jaxreg.resampling.batches import LARGEST_CHUNK, Job, Progress, progress_bar, run_job
-from jaxreg.resampling.devices import from_all_processes
-from jaxreg.resampling.diagnosis import Flaw, diagnose
-from jaxreg.resampling.frame import Frame
-from jaxreg.resampling.programs import Lanes, Solved
-from jaxreg.threads import in_parallel, one_blas_thread
+from jaxreg.resampling.batches import (
+    LARGEST_CHUNK,
+    Job,
+    Progress,
+    no_progress,
+    power_of_two,
+    progress_bar,
+    run_job,
+)
+from jaxreg.resampling.diagnosis import diagnose
+from jaxreg.resampling.local import LocalProblem
+from jaxreg.resampling.losable import ABSENT, KEPT, STOPS_FALL, STOPS_RISE
+from jaxreg.resampling.programs import Ended, Lanes
+from jaxreg.resampling.refits import (
+    NOT_CONVERGED,
+    NOT_IDENTIFIED,
+    OK,
+    SEPARATED,
+    Lost,
+    Refits,
+    joined,
+)
+from jaxreg.runtime import draws
+from jaxreg.runtime.devices import from_all_processes
+from jaxreg.runtime.threads import in_parallel, one_blas_thread
 
-STATUSES = ("ok", "separated", "not identified", "not converged")
-OK, SEPARATED, NOT_IDENTIFIED, NOT_CONVERGED = range(4)
-SLAB_CELLS = 500_000
-
-
-class Refits(NamedTuple):
-    coef: np.ndarray
-    """Working coefficients, shape (replicates, coefficients). Meaningless along a flaw."""
-    status: np.ndarray
-    flaws: dict[int, Flaw]
-
-    def mark(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Put NaN or an infinity where `values`, which are `coef @ rows.T`, have no estimate."""
-        values[self.status == NOT_CONVERGED] = np.nan
-        for i, flaw in self.flaws.items():
-            runs = flaw.flat.moves(rows)
-            values[i, runs] = np.copysign(np.inf, rows[runs] @ flaw.drift)
-            values[i, flaw.absent.moves(rows)] = np.nan
-        return values
-
-    def followed_by(self, more: "Refits") -> "Refits":
-        flaws = self.flaws | {i + len(self.status): flaw for i, flaw in more.flaws.items()}
-        return Refits(np.vstack([self.coef, more.coef]), np.r_[self.status, more.status], flaws)
-
-
-@one_blas_thread()
-def refit(frame: Frame, seed: int, indices: np.ndarray, devices: Sequence[jax.Device]) -> Refits:
-    """The replicates with these indices, a slab at a time so that only the result takes memory."""
-    n, p = len(indices), frame.estimate.problem.n_coef
-    found = Refits(np.empty((n, p)), np.empty(n, np.int8), {})
-    with progress_bar(n // jax.process_count()) as tick:
-        refitter = _Refitter(frame, devices, tick)
-        for slab in slabs(n, p):
-            part = refitter(draws.streams(seed, indices[slab]))
-            found.coef[slab], found.status[slab] = part.coef, part.status
-            found.flaws.update({slab.start + i: flaw for i, flaw in part.flaws.items()})
-    return found
+SLAB_CELLS, MAX_SLAB_CELLS = 500_000, 8_000_000
+"""Coefficients solved between two visits to the result: enough to keep the cores busy."""
 
 
 def slabs(n: int, width: int) -> list[slice]:
-    """Ranges of replicates, each a whole number of the largest chunks."""
+    """Ranges of replicates, each a whole number of chunks."""
     size = max(LARGEST_CHUNK, SLAB_CELLS // width // LARGEST_CHUNK * LARGEST_CHUNK)
-    return [slice(first, first + size) for first in range(0, n, size)]
+    return blocks(
+        n, size if size * width <= MAX_SLAB_CELLS else power_of_two(max(8, MAX_SLAB_CELLS // width))
+    )
+
+
+@one_blas_thread()
+def refit(
+    local: LocalProblem,
+    seed: int,
+    indices: np.ndarray,
+    devices: Sequence[jax.Device],
+    complete: bool = False,
+) -> Refits:
+    """The replicates with these indices, a slab at a time so that only the result takes memory.
+
+    Unless they must be `complete`, what concerns only absorbed effects is not kept.
+    """
+    design = local.solved.problem.design
+    width = design.n_coef if complete or local.reports_levels else design.n_border
+    coef, parts = np.empty((len(indices), width)), []
+    with progress_bar(len(indices) // jax.process_count()) as tick:
+        refitter = _Refitter(local, devices, tick, complete)
+        for slab in slabs(len(indices), design.n_coef):
+            part = refitter(draws.streams(seed, indices[slab]))
+            coef[slab] = part.coef[:, :width]
+            parts.append(part._replace(coef=coef[slab]))
+    return joined(parts, coef)
 
 
 class _Refitter:
     """Builds each job, and sends its data to the devices, once: when a replicate first needs it."""
 
-    def __init__(self, frame: Frame, devices: Sequence[jax.Device], tick: Progress) -> None:
-        self.frame, self.devices, self.tick = frame, devices, tick
-        estimate, on_cpu = frame.estimate, devices[0].platform == "cpu"
-        self.stages = itertools.tee(job.on(devices) for job in stages.stages(frame, on_cpu))[0]
+    def __init__(
+        self, local: LocalProblem, devices: Sequence[jax.Device], tick: Progress, complete: bool
+    ) -> None:
+        self.local, self.devices, self.tick = local, devices, tick
+        solved, on_cpu = local.solved, devices[0].platform == "cpu"
+        self.unbuilt, self.built = stages.stages(local, on_cpu), list[Job]()
         self.sgd = None
         # A descent cannot estimate a loss's settings, such as Huber's scale, anew.
-        if estimate.outcome.descent is not None and estimate.loss.update is None:
-            self.sgd = stages.sgd_job(frame, on_cpu, estimate.outcome.descent).on(devices)
-            curvature = None if estimate.band is None else stages.mean_curvature(frame)
-            self.check = stages.exact_job(frame, on_cpu, programs.weak_hessian, curvature).on(
-                devices
+        if solved.minimum.sgd is not None and solved.loss.estimate is None:
+            self.sgd = stages.sgd_job(local, on_cpu, solved.minimum.sgd).on(devices)
+            method = stages.safe(local, None, kinked=solved.band is not None)
+            self.check = stages.exact_job(local, on_cpu, programs.weak_hessian, method).on(devices)
+        self.reported = self.kept = np.zeros(0, bool)
+        if local.losable is not None:
+            directions = local.losable.directions
+            self.reported = (
+                np.bincount(directions.signs(solved.basis).indices, None, directions.size) > 0
             )
+            self.kept = self.reported | complete
+
+    def jobs(self) -> Iterator[Job]:
+        yield from self.built[:]
+        for job in self.unbuilt:
+            self.built.append(job.on(self.devices))
+            yield self.built[-1]
 
     def __call__(self, streams: np.ndarray) -> Refits:
         """Each of several hosts solves a share, and gets all."""
-        frame, p = self.frame, self.frame.estimate.problem.n_coef
-        mine = np.array_split(streams, jax.process_count())[jax.process_index()]
-        table = np.vstack(
-            from_all_processes(self.solve(mine) if len(mine) else np.zeros((0, 2 * p + 2)))
+        local, shares = self.local, np.array_split(streams, jax.process_count())
+        mine = shares[jax.process_index()]
+        found = jax.tree.map(
+            lambda x: x[: len(mine)], self.solve(mine if len(mine) else streams[:1])
         )
-        coef, settled = frame.coefficients(table[:, :p]), frame.coefficients(table[:, p:-2])
-        converged, doubtful = table[:, -2] > 0, table[:, -1] > 0
-        status, flaws = np.where(converged, OK, NOT_CONVERGED).astype(np.int8), {}
-        suspects = np.flatnonzero(doubtful | ~converged).tolist()
-        diagnoses = list(in_parallel(lambda i: diagnose(frame, streams[i], settled[i]), suspects))
-        for i, flaw in zip(suspects, diagnoses):
-            if flaw:
-                status[i], flaws[i] = SEPARATED if flaw.separated else NOT_IDENTIFIED, flaw
-                coef[i] = settled[i] if converged[i] or flaw.separated else np.nan
-        return Refits(coef, status, flaws)
+        ended, exact = from_all_processes(found, [len(share) for share in shares])
+        coef, converged = (
+            local.coordinates.outer_point(ended.solution.coef),
+            ended.solution.converged,
+        )
 
-    def exactly(self, streams: np.ndarray, tick: Progress = int) -> Solved:
-        return in_stages(copy.copy(self.stages), at_fit(self.frame, streams), self.devices, tick)
+        states, status = ended.states[:, self.reported], np.full(len(streams), OK, np.int8)
+        status[(states == ABSENT).any(axis=1)] = NOT_IDENTIFIED
+        status[((states != KEPT) & (states != ABSENT)).any(axis=1)] = SEPARATED
+        suspects, flaws = np.flatnonzero(ended.doubtful | ~converged).tolist(), {}
+        minima = local.coordinates.outer_point(
+            (ended.solution.coef if exact is None else exact)[suspects]
+        )
+        diagnoses = in_parallel(
+            lambda k: diagnose(local, streams[suspects[k]], minima[k]), range(len(suspects))
+        )
+        for i, minimum, flaw in zip(suspects, minima, diagnoses):
+            if flaw is None:
+                status[i] = status[i] if converged[i] else NOT_CONVERGED
+                continue
+            flaws[i], coef[i] = flaw, minimum if converged[i] or flaw.separated else np.nan
+            if np.isnan(coef[i]).any() or flaw.flat.moves(local.solved.basis).any():
+                status[i] = (
+                    SEPARATED if flaw.separated or status[i] == SEPARATED else NOT_IDENTIFIED
+                )
+        if local.losable is None or not self.kept.any():
+            return Refits(coef, status, flaws, None, None)
+        states = ended.states[:, self.kept]
+        lost = Lost(
+            *(csr_array(states & stop == 0, dtype=float) for stop in (STOPS_FALL, STOPS_RISE))
+        )
+        return Refits(coef, status, flaws, lost, local.losable.directions.take(self.kept))
 
-    def solve(self, streams: np.ndarray) -> np.ndarray:
-        """A row for each replicate: its answer, its exact minimum, converged, doubtful."""
+    def solve(self, streams: np.ndarray) -> tuple[Ended, np.ndarray | None]:
+        """Where each replicate ended and, after SGD, its exact minimum where that is in doubt."""
+        lanes = at_fit(self.local, streams)
         if self.sgd is None:
-            exact = self.exactly(streams, self.tick)
-            return np.column_stack([exact.coef, exact.coef, exact.converged, exact.doubtful])
-        lanes = at_fit(self.frame, streams)
+            return in_stages(self.jobs(), lanes, self.devices, self.tick), None
         found = in_stages([self.sgd], lanes, self.devices, self.tick)
         # SGD stops at a finite point even under separation, so suspects are also solved exactly.
-        doubtful = found.doubtful | run_job(
-            self.check, lanes._replace(coef=found.coef), self.devices
-        )
-        settled = found.coef.copy()
-        if doubtful.any():
-            settled[doubtful] = self.exactly(streams[doubtful]).coef
-        return np.column_stack([found.coef, settled, found.converged, doubtful])
+        weak, states = run_job(self.check, lanes._replace(coef=found.solution.coef), self.devices)
+        lossy, doubtful = (states != KEPT).any(axis=1), found.doubtful | weak
+        exact = found.solution.coef.copy()
+        if (again := doubtful | lossy).any():
+            solved = in_stages(self.jobs(), at_fit(self.local, streams[again]), self.devices)
+            exact[again] = solved.solution.coef
+            # With a cell lost, a descent is chasing an infinite effect, so the exact answer stands.
+            for whole, part in zip(_arrays(found), _arrays(solved)):
+                whole[lossy] = part[lossy[again]]
+        return Ended(found.solution, np.where(lossy, found.doubtful, doubtful), states), exact
 
 
-def at_fit(frame: Frame, streams: np.ndarray) -> Lanes:
+def at_fit(local: LocalProblem, streams: np.ndarray) -> Lanes:
     """Lanes that start at the full fit."""
-    estimate, n = frame.estimate, len(streams)
-    multipliers = np.tile(estimate.outcome.solution.multipliers, (n, 1))
-    return Lanes(streams, np.zeros((n, estimate.problem.n_coef)), multipliers)
+    solution, n = local.solved.minimum.solution, len(streams)
+    return Lanes(streams, np.zeros((n, len(solution.coef))), np.tile(solution.multipliers, (n, 1)))
+
+
+def _arrays(ended: Ended) -> list[np.ndarray]:
+    solution = ended.solution
+    return [
+        solution.coef,
+        solution.multipliers,
+        solution.status,
+        solution.iterations,
+        ended.doubtful,
+    ]
 
 
 def in_stages(
-    jobs: Iterable[Job], lanes: Lanes, devices: Sequence[jax.Device], tick: Progress = int
-) -> Solved:
+    jobs: Iterable[Job], lanes: Lanes, devices: Sequence[jax.Device], tick: Progress = no_progress
+) -> Ended:
     """Give each job the lanes that the one before it did not finish, from where it left them."""
     n = len(lanes.streams)
-    converged, doubtful = np.zeros((2, n), bool)
-    result = Solved(
-        lanes.coef.copy(), lanes.multipliers.copy(), converged, doubtful, np.zeros(n, int)
-    )
-    pending = np.arange(n)
+    status = np.full(n, Status.NOT_FINITE, np.int32)
+    solution = Solution(lanes.coef.copy(), lanes.multipliers.copy(), {}, status, np.zeros(n, int))
+    result, pending = None, np.arange(n)
     for job in jobs:
-        chosen = Lanes(lanes.streams[pending], result.coef[pending], result.multipliers[pending])
-        found = run_job(job, chosen, devices, tick)
+        chosen = Lanes(
+            lanes.streams[pending], solution.coef[pending], solution.multipliers[pending]
+        )
+        (found, doubtful), states = run_job(job, chosen, devices, tick)
+        result = result or Ended(solution, np.zeros(n, bool), states)
         usable = np.isfinite(found.coef).all(axis=1) & np.isfinite(found.multipliers).all(axis=1)
-        for whole, part in zip(result, found):
+        for whole, part in zip(_arrays(result), _arrays(Ended(found, doubtful, states))):
             whole[pending[usable]] = part[usable]
-        pending = np.flatnonzero(~result.converged)
+        pending = np.flatnonzero(~solution.converged)
         if not len(pending):
             break
         tick(-len(pending))  # The stragglers are not finished after all.
     tick(len(pending))
+    assert result is not None
     return result

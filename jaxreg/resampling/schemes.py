@@ -4,17 +4,16 @@ Arrays are padded to `size`, and what is drawn for the real rows does not depend
 """
 
 import math
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, dataclass_transform
+from dataclasses import field
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg import draws
-from jaxreg.backend import Array
+from jaxreg.runtime import draws
+from jaxreg.runtime.backend import STATIC, Array, pytree
 
-STATIC = {"static": True}
 POISSON_CDF = np.cumsum([math.exp(-1) / math.factorial(k) for k in range(12)])
 ROOT_5 = math.sqrt(5)
 WILD_WEIGHTS = {
@@ -37,11 +36,6 @@ class Draw(NamedTuple):
 
 class Scheme(Protocol):
     def draw(self, stream: Array) -> Draw: ...
-
-
-@dataclass_transform(frozen_default=True, field_specifiers=(field,))
-def pytree(cls: Any) -> Any:
-    return jax.tree_util.register_dataclass(dataclass(frozen=True)(cls))
 
 
 def _lookup(bits: Array, cumulative: Any) -> Array:
@@ -233,3 +227,8 @@ class Folds:
 
     def draw(self, stream: Array) -> Draw:
         return Draw(jnp.where(self.fold == stream.astype(jnp.int32), 0, self.frequency))
+
+
+@jax.jit
+def draw_one(scheme: Scheme, stream: Array) -> Draw:
+    return scheme.draw(stream)

@@ -1,48 +1,119 @@
 """Covariances that come from the replicates' scores, with no further solving."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import field, replace
 
 import jax
 import numpy as np
 
-from jaxreg import draws
-from jaxreg.backend import pad_rows
-from jaxreg.resampling import programs, stages
+from jaxreg.core import derivatives, streaming
+from jaxreg.core.problem import Problem
+from jaxreg.linalg.blocks import blocks
+from jaxreg.linalg.columns import sum_by_code
+from jaxreg.linalg.covariance import CovarianceMatrix
+from jaxreg.linalg.curvature import factorize
+from jaxreg.linalg.matrices import Matrix, dense
+from jaxreg.resampling import stages
 from jaxreg.resampling.batches import run_job
-from jaxreg.resampling.frame import Frame
-from jaxreg.resampling.refit import Refits, at_fit
+from jaxreg.resampling.local import LocalProblem
+from jaxreg.resampling.programs import Lanes, over_lanes
+from jaxreg.resampling.refit import at_fit
+from jaxreg.resampling.refits import Refits
+from jaxreg.runtime import draws
+from jaxreg.runtime.backend import STATIC, Array, namespace, pad_rows, pytree
 
 MOST_PAIRED = 64
 """With more coefficients, the products of pairs of columns no longer stay in cache."""
+CONTRAST_CELLS = 1 << 23
+"""Contrasts go in runs of at most this many cells, by coefficient or with clusters by row."""
 
 
-def score_covariance(frame: Frame, seed: int, n: int, devices: Sequence[jax.Device]) -> np.ndarray:
-    """The sandwich whose middle is the covariance of the replicates' gradients at the fit."""
-    job = stages.exact_job(frame, devices[0].platform == "cpu", programs.gradient_at, None, rows=1)
-    gradients = run_job(job, at_fit(frame, draws.streams(seed, np.arange(n))), devices)
-    estimate = frame.estimate
-    moves = np.linalg.solve(estimate.root.T, gradients.T).T @ estimate.inverse
-    return np.atleast_2d(np.cov(moves, rowvar=False))
+@over_lanes
+def _gradient(problem: Problem, _: None, lane: Lanes) -> Array:
+    return derivatives.expand(problem, lane.coef).gradient
+
+
+def score_covariance(
+    local: LocalProblem, seed: int, n: int, devices: Sequence[jax.Device]
+) -> CovarianceMatrix:
+    """The sandwich whose meat is the covariance of the replicates' gradients at the fit."""
+    job = stages.exact_job(local, devices[0].platform == "cpu", _gradient, None, rows=1)
+    job = job._replace(shared=replace(job.shared, watch=None))
+    found = run_job(job, at_fit(local, draws.streams(seed, np.arange(n))), devices)[0]
+    gradients = local.coordinates.outer_gradient(found - found.mean(axis=0))
+    return local.solved.curvature.sandwich_of_scores(gradients) * (1 / (n - 1))
+
+
+@pytree
+class Studentizer:
+    contrasts: Array
+    """Whose standard errors are wanted. Shape (k, coefficients)."""
+    groups: Array | None
+    frequency: Array
+    width: Array | None
+    """Over which to average the curvature of a kinked loss."""
+    streamed: bool = field(default=False, metadata=STATIC)
+
+
+def _sandwich_errors(problem: Problem, method: Studentizer, lane: Lanes) -> Array:
+    """Standard errors at a replicate's minimum. It also runs on the host, for the fit's own."""
+    xp, design = namespace(lane.coef), problem.design
+
+    def by_row(part: Problem) -> tuple[Array, Array]:
+        """Each row's weight in the Hessian, and its score for one occurrence."""
+        terms = part.terms(eta := part.eta(lane.coef))
+        bent = terms if method.width is None else derivatives.smooth(part, eta, method.width)
+        return part.shares * bent.curvature, part.weights * terms.slope / part.total
+
+    def weights(part: Problem) -> list[Array]:
+        in_hessian, scores = by_row(part)
+        return [in_hessian, part.counts * scores**2]
+
+    if method.groups is None:
+        streamed = method.streamed
+        bread, meat = (
+            streaming.dense_grams(problem, weights)
+            if streamed
+            else map(design.gram, weights(problem))
+        )
+        curvature = factorize(derivatives.plus_penalty_hessian(problem, bread))
+        return curvature.sandwich(meat).standard_errors(method.contrasts)
+    in_hessian, scores = by_row(problem)
+    curvature = factorize(derivatives.plus_penalty_hessian(problem, design.gram(in_hessian)))
+    # Each copy of a cluster counts as a cluster of its own.
+    scores = scores * xp.sqrt(problem.counts * method.frequency)
+    influence = scores[:, None] * design.matvec(curvature.solve(method.contrasts.T))
+    return xp.linalg.norm(sum_by_code(influence, method.groups, len(scores)), axis=0)
+
+
+_replicate_errors = over_lanes(_sandwich_errors)
 
 
 def studentizers(
-    frame: Frame, seed: int, refits: Refits, rows: np.ndarray, devices: Sequence[jax.Device]
+    local: LocalProblem, seed: int, refits: Refits, contrasts: Matrix, devices: Sequence[jax.Device]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sandwich standard errors of `rows @ coef`: at the fit, and at each replicate."""
-    estimate, groups = frame.estimate, frame.plan.alike
-    method = programs.Sandwich(
-        rows @ estimate.root,
-        None if groups is None else pad_rows(groups, frame.size),
-        frame.exact.counts,
-        None if estimate.band is None else estimate.band.width,
-    )
-    lanes = at_fit(frame, draws.streams(seed, np.arange(len(refits.coef))))
-    own = programs.sandwich_errors(frame.exact, method, lanes._replace(coef=lanes.coef[0]))
-    lanes = lanes._replace(coef=np.linalg.solve(estimate.root, (refits.coef - estimate.coef).T).T)
-    on_cpu = devices[0].platform == "cpu"
-    streamed = on_cpu and groups is None and estimate.problem.n_coef <= MOST_PAIRED
-    method, held = replace(method, streamed=streamed), 1024 if streamed else None
-    job = stages.exact_job(frame, on_cpu, programs.replicate_errors, method, rows=held)
-    job = job._replace(cpu_lanes=64) if streamed else job
-    return np.asarray(own), run_job(job, lanes, devices)
+    """Sandwich standard errors of `contrasts @ coef`: at the fit, and at each replicate."""
+    solved, groups, on_cpu = local.solved, local.prepared.alike, devices[0].platform == "cpu"
+    problem, band = solved.problem, solved.band
+    at_start = at_fit(local, draws.streams(seed, np.arange(len(refits.coef))))
+    lanes = at_start._replace(coef=local.coordinates.inner_point(refits.coef))
+    narrow = problem.design.is_dense and problem.n_coef <= MOST_PAIRED
+    streamed = on_cpu and groups is None and narrow
+    length = problem.n_coef if groups is None else max(problem.n_coef, local.size)
+
+    def of_run(chosen: Matrix) -> tuple[np.ndarray, np.ndarray]:
+        method = Studentizer(
+            dense(local.coordinates.contrasts(chosen)),
+            None if groups is None else pad_rows(groups, local.size, dtype=np.int32),
+            local.exact.counts,
+            None if band is None else band.width,
+        )
+        own = _sandwich_errors(local.exact, method, at_start._replace(coef=at_start.coef[0]))
+        method = replace(method, streamed=streamed)
+        job = stages.exact_job(local, on_cpu, _replicate_errors, method, rows=streamed * 1024)
+        job = job._replace(lane_bytes=job.lane_bytes + 24 * length * chosen.shape[0])
+        return own, run_job(job._replace(cpu_lanes=64) if streamed else job, lanes, devices)[0]
+
+    run = max(CONTRAST_CELLS // length, problem.n_coef if problem.design.is_dense else 1)
+    own, theirs = zip(*(of_run(contrasts[part]) for part in blocks(contrasts.shape[0], run)))
+    return np.concatenate(own), np.hstack(theirs)

@@ -1,4 +1,7 @@
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit, logit
 
@@ -17,8 +20,22 @@ def with_empty_level():
     ("loss", "y"), [("logistic", "event"), ("probit", "event"), ("poisson", "count")]
 )
 def test_a_level_without_events_is_named(solver, loss, y):
-    with pytest.raises(jaxreg.SeparationError, match=r"of band\[T.top\] grow.*firth"):
+    remedy = "penalty: jaxreg.ridge" if loss == "probit" else "firth"
+    message = f"band = 'top' has no events in its {(table().band == 'top').sum()} rows.*{remedy}"
+    with pytest.raises(jaxreg.SeparationError, match=message):
         jaxreg.fit(f"{y} ~ a + band", with_empty_level(), loss=loss, solver=solver)
+
+
+@pytest.mark.parametrize("coding", ["", ", contr.sum"])
+def test_a_separated_baseline_is_named_and_the_other_levels_are_not(coding):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"zone": np.arange(20_000) % 200, "x": random.standard_normal(20_000)})
+    frame["event"] = (random.random(20_000) < 0.3) & (frame.zone != 0) | (frame.zone == 7)
+    with pytest.raises(jaxreg.SeparationError) as caught:
+        jaxreg.fit(f"event ~ x + C(zone{coding})", frame, loss="logistic")
+    named = re.findall(r"= (\d+) has (no|only) events in its 100 rows", str(caught.value))
+    assert named == [("0", "no"), ("7", "only")]
+    assert "by 2 levels" in str(caught.value)
 
 
 def test_complete_separation_is_an_error():

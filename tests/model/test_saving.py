@@ -84,8 +84,8 @@ def test_a_loaded_model_is_saved_with_the_values_of_its_version_1_file(tmp_path)
     jaxreg.load(STORED / "version_1.json").save(tmp_path / "model.json")
     written = json.loads((tmp_path / "model.json").read_text())
     expected = json.loads((STORED / "version_1.json").read_text())
-    expected["predictors"] |= {"text": [], "orders": {}, "rules": 1}
-    expected |= {"version": 2, "reading": {}}
+    expected["predictors"] |= {"text": [], "orders": {}, "rules": 1, "absorbed": None}
+    expected |= {"version": 2, "reading": {}, "effects": []}
     assert written == expected
 
 

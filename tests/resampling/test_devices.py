@@ -10,11 +10,13 @@ import pandas as pd
 import pytest
 
 import jaxreg
-from jaxreg.backend import float64
+from jaxreg.core.descent import Descent
+from jaxreg.model.fit import model_of
 from jaxreg.resampling import batches, stages
-from jaxreg.resampling.frame import Frame
-from jaxreg.resampling.plans import Choices, plan_scheme
+from jaxreg.resampling.local import LocalProblem
+from jaxreg.resampling.preparation import Choices, prepare_scheme
 from jaxreg.resampling.refit import at_fit
+from jaxreg.runtime.backend import float64
 from tests.support import ABC, CONFIGS, ROOT, SITE, assert_within, python, site, table
 
 KINDS = {
@@ -30,15 +32,20 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 @float64()
 def test_each_program_lowers_for_cuda_without_a_host_callback(kind):
-    y, options = KINDS[kind]
-    estimate = jaxreg.fit(y + ABC, table(), **options).evidence.estimate
-    frame = Frame(estimate, plan_scheme(estimate, Choices("pairs")))
-    trace = estimate.outcome.descent
-    jobs = [stages.sgd_job(frame, False, trace)] if trace else list(stages.stages(frame, False))
-    assert jobs
-    for job in jobs:
-        leaves, tree = jax.tree.flatten((job.shared, at_fit(frame, np.arange(8, dtype=np.uint64))))
-        flat = jax.jit(lambda *x, job=job, tree=tree: tuple(job.program(*tree.unflatten(x))))
+    (y, options), formula, rows = KINDS[kind], ABC, 250
+    training = model_of(jaxreg.fit(y + formula, table(n=rows), **options)).inference
+    solved, run = training.solved, training.solved.minimum.sgd
+    local = LocalProblem(solved, prepare_scheme(solved, Choices("pairs")), training.spec.partitions)
+    lanes = at_fit(local, np.arange(8, dtype=np.uint64))
+    calls = [(job.program, job.shared, lanes) for job in stages.stages(local, False)]
+    if run is not None:
+        shared = stages.sgd_job(local, False, run).shared
+        descent, counts = shared.method.descent, np.ones((8, local.size))
+        calls.append((Descent.run, descent, shared.problem, descent.blank(8), 1, counts))
+    assert calls
+    for program, *arguments in calls:
+        leaves, tree = jax.tree.flatten(arguments)
+        flat = jax.jit(lambda *x, f=program, tree=tree: jax.tree.leaves(f(*tree.unflatten(x))))
         text = jax.export.export(flat, platforms=["cuda"])(*leaves).mlir_module()
         assert "stablehlo.while" in text
         assert not re.search(r"custom_call @\w*callback", text)

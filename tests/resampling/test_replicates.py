@@ -117,7 +117,7 @@ def test_a_replicate_depends_on_the_seed_and_its_number_alone(monkeypatch):
     boot = fit.bootstrap(700, seed=3)
     assert_array_equal(fit.bootstrap(100, seed=3).extend(600).replicates, boot.replicates)
     assert (fit.bootstrap(700, seed=4).replicates != boot.replicates).all(axis=None)
-    monkeypatch.setattr(batches, "memory_budget", lambda device: 200_000)
+    monkeypatch.setattr(batches, "memory_budget", lambda device, n_rows: 200_000)
     small = fit.bootstrap(700, seed=3)
     assert_array_equal(small.resample_weights(699), boot.resample_weights(699))
     assert_within(small.replicates, boot.replicates, boot.se, 0.002)

@@ -92,7 +92,7 @@ def test_frequencies_resample_the_units(factor):
 
 def test_auto_follows_the_clusters_of_the_fit():
     boot = jaxreg.fit("real" + ABC, FRAME, cluster="firm").bootstrap(10)
-    assert boot.description == "cluster over 25 clusters"
+    assert "cluster over 25 clusters" in repr(boot)
     assert_array_equal(boot.resample_weights(3), np.tile(boot.resample_weights(3)[:25], 10))
 
 

@@ -50,6 +50,12 @@ def contrast_of(name: str, groups: Groups, seen: list[Any], reduced: bool) -> Co
     return contrast._replace(matrix=contrast.matrix[rows])
 
 
+def is_sparse(given: Any) -> bool:
+    """Whether contrasts have a few entries a level, and not one for each pair of levels."""
+    kind = given if isinstance(given, type) else type(given)
+    return given is None or issubclass(kind, TreatmentContrasts | SumContrasts)
+
+
 def _as_contrasts(given: Any) -> Contrasts:
     if given is None:
         return TreatmentContrasts()
@@ -69,11 +75,16 @@ def _contrast(name: str, contrasts: Contrasts, levels: list[Any], reduced: bool)
         fields, matrix = [], _dummies(1, 0)
     elif not reduced and not isinstance(contrasts, CustomContrasts):
         fields, matrix = levels, _dummies(n_levels, None)
+    elif isinstance(contrasts, SumContrasts):  # formulaic's matrix is slow for many levels.
+        fields, indicates, last = levels[:-1], False, np.full((1, n_levels - 1), -1.0)
+        matrix = scipy.sparse.vstack(
+            [_dummies(n_levels - 1, None), scipy.sparse.csr_array(last)], format="csr"
+        )
     else:
         fields, indicates = contrasts.get_coding_column_names(levels, reduced), False
-        sparse = isinstance(contrasts, SumContrasts)  # The others have few zeros.
-        coding = contrasts.get_coding_matrix(levels, reduced, sparse=sparse)
-        matrix = scipy.sparse.csr_array(coding if sparse else coding.to_numpy(float))
+        matrix = scipy.sparse.csr_array(
+            contrasts.get_coding_matrix(levels, reduced).to_numpy(float)
+        )
         if not np.isfinite(matrix.data).all():
             raise ValueError("they are not finite")
     head, _, tail = contrasts.get_factor_format(levels, reduced).partition("{field}")

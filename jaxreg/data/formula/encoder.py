@@ -12,14 +12,22 @@ import pandas as pd
 from jaxreg.data import columns as col
 from jaxreg.data import limits
 from jaxreg.data.encoders import Columns, Encoded, Encoder, Factor
+from jaxreg.data.formula.absorbed import Absorber
 from jaxreg.data.formula.assembly import assemble
 from jaxreg.data.formula.contrasts import Contrast
 from jaxreg.data.formula.expression import Expression
 from jaxreg.data.formula.layout import Layout, lay_out, sizes_of
-from jaxreg.data.formula.safety import is_safe
 from jaxreg.data.formula.sides import Side
 from jaxreg.data.formula.tracing import is_row_wise
-from jaxreg.data.formula.variables import UNSEEN, Groups, Learnt, Numbers, Reader, Variable
+from jaxreg.data.formula.variables import (
+    UNSEEN,
+    Groups,
+    Learnt,
+    Numbers,
+    Reader,
+    Variable,
+    reader_of_fit,
+)
 from jaxreg.data.levels import Levels, codes_in
 from jaxreg.data.matrix import ModelMatrix
 from jaxreg.data.source import Source
@@ -39,8 +47,9 @@ class Formula:
     learnt: Learnt
     layout: Layout
     factors: tuple[Factor, ...]
-    borrowed: dict[str, Any] | None = None
+    borrowed: Mapping[str, Any] | None = None
     """The names from the caller's scope, or None for a formula from a config or a file."""
+    absorber: Absorber | None = None
 
     @property
     def intercept(self) -> bool:
@@ -52,20 +61,24 @@ class Formula:
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return self.side.columns
+        return self.side.all_columns
 
     @property
     def text(self) -> tuple[str, ...]:
-        return tuple(self.learnt.text)
+        more = self.absorber.learnt.text if self.absorber else []
+        return tuple(dict.fromkeys(self.learnt.text + more))
+
+    @property
+    def absorbed_levels(self) -> dict[str, pd.Index]:
+        pairs = zip(self.absorber.side.terms, self.absorber.effects) if self.absorber else ()
+        return {term.name: effect.labels[: effect.n_fitted] for term, effect in pairs}
 
     @functools.cached_property
     def _not_row_wise(self) -> list[str]:
         """The expressions that would mean something else on new rows."""
-        return [
-            x.text
-            for x in self.side.expressions
-            if (x.names("value") or not is_safe(x)) and not is_row_wise(x, self.borrowed or {})
-        ]
+        parts: list[Formula | Absorber] = [self, self.absorber] if self.absorber else [self]
+        pairs = ((x, part.borrowed or {}) for part in parts for x in part.side.expressions)
+        return [x.text for x, borrowed in pairs if not is_row_wise(x, borrowed)]
 
     def encode(self, data: Any) -> Encoded:
         if self._not_row_wise:
@@ -81,6 +94,9 @@ class Formula:
         missing = np.zeros(len(source), bool)
         for reading in readings.values():
             missing |= False if reading.gaps is None else reading.gaps
+        absorbed, missing = (
+            self.absorber.encode(source, missing) if self.absorber else ((), missing)
+        )
         numbers: dict[str, np.ndarray] = {}
         codes = {}
         for text, (variable, *_) in readings.items():
@@ -97,7 +113,7 @@ class Formula:
             X = assemble(self.layout, numbers, codes, self.learnt.levels, len(source), check)
         except KeyError:
             raise DataError("The formula does not give the columns of the fit.") from None
-        return Encoded(X, missing)
+        return Encoded(replace(X, absorbed=absorbed), missing)
 
 
 def restore(side: Side, learnt: Learnt, factors: tuple[Factor, ...]) -> Formula:
@@ -122,27 +138,9 @@ class Learner:
         self, side: Side, source: Source, scope: Mapping[str, Any] | None, used: np.ndarray
     ) -> None:
         """`scope` is None for a formula that may run no code. `used` marks the candidate rows."""
-        if scope is None:
-            side.check_safe()
-        borrowed = side.borrow(scope, source.frame.columns)
-        self.side, self.source, self.learnt, self.learnt_from = side, source, Learnt(), used
-        self._note_types()
-        self.reader = Reader(source, self.learnt, None if scope is None else borrowed)
-        self.readings = self.reader.read_all(side.expressions, used)
-
-    def _note_types(self) -> None:
-        computed = {
-            name
-            for x in self.side.expressions
-            if not x.bare and x.factor_column is None
-            for name in x.names("column")
-        }
-        for name in self.side.columns:
-            column = self.source.column(name)
-            if col.holds_text(column):
-                self.learnt.text.append(name)
-            if name in computed and getattr(column.dtype, "ordered", False):
-                self.learnt.orders[name] = column.dtype.categories.tolist()
+        self.reader = reader_of_fit(side, source, scope)
+        self.side, self.source, self.learnt = side, source, self.reader.learnt
+        self.readings, self.learnt_from = self.reader.read_all(side.expressions, used), used
 
     @property
     def gaps(self) -> dict[str, np.ndarray]:
@@ -182,7 +180,7 @@ class Learner:
                 _check_levels(expression, levels[text], index, self.source)
                 learnt.levels[text] = levels[text].labels.tolist()
         check = functools.partial(_check_finite, index, None)
-        if side.is_bare and not levels:
+        if side.is_bare and not levels and not side.absorbed:
             limits.check_array(len(numbers))
             X = np.empty((len(index), len(numbers)), order="F")
             for column, (name, values) in zip(X.T, numbers.items()):
@@ -194,8 +192,7 @@ class Learner:
         codes = {text: found.codes for text, found in levels.items()}
         matrix = assemble(layout, numbers, codes, learnt.levels, len(index), check)
         factors = _main_effects(layout, learnt, levels)
-        borrowed = None if self.reader.borrowed is None else dict(self.reader.borrowed)
-        return Formula(side, learnt, layout, factors, borrowed), matrix
+        return Formula(side, learnt, layout, factors, self.reader.borrowed), matrix
 
 
 def learn(side: Side, frame: pd.DataFrame) -> Encoder:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jaxreg.data.formula.contrasts import Contrast, contrast_of
+from jaxreg.data.formula.contrasts import Contrast, contrast_of, is_sparse
 from jaxreg.data.formula.sides import Side, Term
 from jaxreg.data.formula.variables import Groups, Learnt, Numbers, Variable
 from jaxreg.data.limits import TermSize
@@ -38,14 +38,15 @@ class Layout:
 def sizes_of(side: Side, variables: Mapping[str, Variable], learnt: Learnt) -> dict[str, TermSize]:
     sizes = {}
     for term in side.terms:
-        levels, numeric = [], 1
+        levels, widths, sparse = [], [], True
         for part in term.parts:
             if isinstance(variable := variables[part.text], Numbers):
-                numeric *= len(variable.columns)
+                widths.append(len(variable.columns))
             else:
                 # A factor of one level has few columns, but doubles the pieces as any other does.
                 levels.append(max(2, len(variable.listed or learnt.levels[part.text])))
-        sizes[term.name] = TermSize(levels, numeric)
+                sparse &= is_sparse(variable.contrasts)
+        sizes[term.name] = TermSize(levels, math.prod(widths) if widths else 0, sparse)
     return sizes
 
 
@@ -63,7 +64,7 @@ def lay_out(side: Side, variables: Mapping[str, Variable], learnt: Learnt) -> La
 
     names: list[str] = []
     pieces: dict[Term, list[Piece]] = {}
-    spanned: set[frozenset[str]] = {frozenset()} if side.intercept else set()
+    spanned: set[frozenset[str]] = {frozenset()} if side.intercept or side.absorbed else set()
     for term in side.terms:
         pieces[term] = []
         spans = {part.text: variables[part.text].spans_intercept for part in term.parts}

@@ -10,7 +10,7 @@ import functools
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import formulaic
@@ -71,6 +71,8 @@ class Side:
 
     terms: tuple[Term, ...]
     intercept: bool
+    absorbed: "Side | None" = None
+    """The factors after a bar. They stand in for the intercept."""
 
     @functools.cached_property
     def expressions(self) -> tuple[Expression, ...]:
@@ -80,9 +82,10 @@ class Side:
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for x in self.expressions for name in x.names("column")))
 
-    @functools.cached_property
-    def column_set(self) -> frozenset[str]:
-        return frozenset(self.columns)
+    @property
+    def all_columns(self) -> tuple[str, ...]:
+        """With those of the absorbed factors."""
+        return tuple(dict.fromkeys(self.columns + (self.absorbed.columns if self.absorbed else ())))
 
     @property
     def is_bare(self) -> bool:
@@ -134,8 +137,12 @@ def parse_formula(
         raise DataError(f"The formula is longer than the limit of {MAX_LENGTH:,} characters.")
     outline = _Outline(formula, frozenset(columns))
     left, _, right = outline.text.partition("~")
-    if not left.strip() or not right.strip() or "~" in right or "|" in outline.text:
-        raise DataError(f"The formula {formula!r} must have the form 'response ~ predictors'.")
+    right, bar, effects = right.partition("|")
+    if not (left.strip() and right.strip()) or re.search("[~|]", left + right + effects):
+        raise DataError(
+            f"The formula {formula!r} must have the form 'response ~ predictors', or "
+            "'response ~ predictors | absorbed factors'."
+        )
     if re.search(r"[-*/^%]|(?<![\w.])[0-9.]", left):
         written = formula.partition("~")[0].strip()
         raise DataError(
@@ -143,9 +150,29 @@ def parse_formula(
             "A column whose name has such signs goes in backticks."
         )
     response = outline.expand(f"0 + {left}")
-    taken = reserved.union(response.columns)
+    absorbed = _absorbed(outline, effects) if bar else None
+    taken = reserved.union(response.columns, absorbed.columns if absorbed else ())
     predictors = outline.expand(right, [name for name in columns if name not in taken])
-    return Sides(response, replace(predictors, intercept=intercept and predictors.intercept))
+    if absorbed and not predictors.terms:
+        factors = " + ".join(
+            ":".join(f"C({quoted(x.text) if x.bare else x.text})" for x in term.parts)
+            for term in absorbed.terms
+        )
+        raise DataError(
+            f"The formula {formula!r} has no term before the bar. To estimate the effects "
+            f"themselves, write {factors} with no bar."
+        )
+    intercept = intercept and predictors.intercept and not absorbed
+    return Sides(response, Side(predictors.terms, intercept, absorbed))
+
+
+def _absorbed(outline: "_Outline", text: str) -> Side:
+    if not text.strip() or re.search(r"[-^]|\*\*|(?<![\w.])[0-9.]", text):
+        raise outline.refusal(
+            "after the bar, list the factors to absorb, as in `| firm + year`, or `| firm:year` "
+            "for their combined levels."
+        )
+    return outline.expand(f"0 + {text}")
 
 
 class _Outline:

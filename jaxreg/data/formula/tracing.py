@@ -15,6 +15,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from jaxreg.data.formula.evaluation import ACCESSORS, Evaluation
 from jaxreg.data.formula.expression import Expression
+from jaxreg.data.formula.safety import is_safe
 from jaxreg.data.formula.transforms import hashed
 
 ELEMENTWISE = (
@@ -160,6 +161,8 @@ class _Trace(Evaluation):
 
 
 def is_row_wise(expression: Expression, borrowed: Mapping[str, Any]) -> bool:
+    if is_safe(expression) and not expression.names("value"):
+        return True
     trace = _Trace(expression, lambda name: Cell(), pd.RangeIndex(0), {}, borrowed)
     try:
         return all(isinstance(leaf, Cell) for leaf in _leaves(trace.value(expression.tree)))

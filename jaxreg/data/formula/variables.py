@@ -12,6 +12,7 @@ from jaxreg.data import columns as col
 from jaxreg.data import limits
 from jaxreg.data.formula.evaluation import Evaluation
 from jaxreg.data.formula.expression import Expression
+from jaxreg.data.formula.sides import Side
 from jaxreg.data.formula.transforms import AsFactor
 from jaxreg.data.levels import DATE, Levels, as_text, codes_in, factorize
 from jaxreg.data.source import Source
@@ -68,6 +69,8 @@ class Reader:
     source: Source
     learnt: Learnt
     borrowed: Mapping[str, Any] | None
+    all_factors: bool = False
+    """Whether every expression is a factor, as after a bar."""
 
     def read_all(
         self, expressions: Sequence[Expression], used: np.ndarray
@@ -86,9 +89,10 @@ class Reader:
     def read(self, expression: Expression, used: np.ndarray | None = None) -> "Reading":
         """Evaluate an expression. In the fit, `used` marks the rows to learn from."""
         text, source = expression.text, self.source
+        is_factor = self.all_factors or (used is None and text in self.learnt.levels)
         if expression.bare:
             column = source.column(text)
-            if text in self.learnt.levels if used is None else col.holds_levels(column):
+            if is_factor or (used is not None and col.holds_levels(column)):
                 return _reading(Groups(source.levels(text)))
             return _reading(Numbers({text: col.as_floats(column)}))
         # The column of C(column) goes to its levels as it stands, and is not converted first.
@@ -106,8 +110,8 @@ class Reader:
             with np.errstate(all="ignore"):
                 value = evaluation.value(expression.tree)
                 groups = None
-                if isinstance(value, AsFactor) or used is not None or text in self.learnt.levels:
-                    groups = self._groups(expression, value, force=used is None)
+                if is_factor or used is not None or isinstance(value, AsFactor):
+                    groups = self._groups(expression, value, force=is_factor)
                 variable = groups or self._numbers(text, value)
         except DataError:
             raise
@@ -165,7 +169,7 @@ class Reader:
             force |= value.__formulaic_metadata__.kind.value == "categorical"
             value = value.__wrapped__
         if not isinstance(value, AsFactor):
-            if isinstance(value, dict) or np.ndim(value) != 1:
+            if not force and (isinstance(value, dict) or np.ndim(value) != 1):
                 return None
             if not (force or col.holds_levels(self._column(expression.text, value))):
                 return None
@@ -197,6 +201,24 @@ class Reader:
             for name, part in columns.items()
         }
         return Numbers(floats, getattr(notes, "spans_intercept", False))
+
+
+def reader_of_fit(
+    side: Side, source: Source, scope: Mapping[str, Any] | None, all_factors: bool = False
+) -> Reader:
+    """The reader of a fit's table. `scope` is None for a formula that may run no code."""
+    if scope is None:
+        side.check_safe()
+    borrowed, learnt = side.borrow(scope, source.names), Learnt()
+    computing = (x for x in side.expressions if not x.bare and x.factor_column is None)
+    computed = {name for expression in computing for name in expression.names("column")}
+    for name in side.columns:
+        column = source.column(name)
+        if col.holds_text(column):
+            learnt.text.append(name)
+        if name in computed and getattr(column.dtype, "ordered", False):
+            learnt.orders[name] = column.dtype.categories.tolist()
+    return Reader(source, learnt, None if scope is None else borrowed, all_factors)
 
 
 class Reading(NamedTuple):

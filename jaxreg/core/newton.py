@@ -1,0 +1,103 @@
+"""Newton's method with a line search, which under relations is sequential quadratic programming."""
+
+from dataclasses import field
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.core import derivatives
+from jaxreg.core.box_qp import active_set
+from jaxreg.core.problem import Problem
+from jaxreg.core.solution import Solution, Status, status_of
+from jaxreg.core.step import QP, Iterate, QuadraticModel, advance, newton_step
+from jaxreg.linalg.curvature import Curvature, factorize
+from jaxreg.linalg.small import FLAT
+from jaxreg.runtime.backend import STATIC, Array, namespace, pytree, while_loop
+
+LASSO_FLAT = 1e-7
+"""A lasso's Hessian may be singular, and its QP needs an inverse that rounding has not ruined."""
+SHORTEST = 1e-30
+"""The line search gives up at this length. From a flat tail, a full step can be e^60 too long."""
+SHORT_STEP = 1e-3
+"""A step of fewer squared standard errors than this leaves a smooth Hessian as it was."""
+TAIL_LENGTH = 4.0
+"""Down an exponential tail, as under separation, each step gains only a factor of e."""
+TAIL_MATCH = 0.1
+"""A decrement that fell by e, to within this share, shows such a tail."""
+
+
+class Accuracy(NamedTuple):
+    """Stop at a step of `errors` standard errors. That step is still taken."""
+
+    errors: Array
+    least_dispersion: Array
+    """Stands in when the fit is nearly perfect, and standard errors vanish."""
+
+
+def eigenvalue_floor(problem: Problem) -> float:
+    return LASSO_FLAT if problem.has_lasso else FLAT
+
+
+@pytree
+class Newton:
+    """Minimises from a feasible start."""
+
+    accuracy: Accuracy
+    curvature: Curvature | None = None
+    """If given, it is refined by BFGS, and no Hessian is computed."""
+    qp: QP = field(default=active_set, metadata=STATIC)
+    max_iterations: int = field(default=200, metadata=STATIC)
+    convex: bool = field(default=False, metadata=STATIC)
+    smooth: bool = field(default=False, metadata=STATIC)
+    """Whether the Hessian is continuous, so that the host may keep it over a short step."""
+    keeps_curvature: bool = field(default=False, metadata=STATIC)
+
+    def minimize(self, problem: Problem, start: Solution) -> Solution:
+        xp, accuracy, n = namespace(start.coef), self.accuracy, problem.counts.sum()
+        exact = self.curvature is None
+
+        def barely_moves(iterate: Iterate) -> bool:
+            if xp is not np or not self.smooth or iterate.length != 1:
+                return False
+            return (
+                iterate.step.decrement * accuracy.errors**2 < SHORT_STEP * iterate.model.tolerance
+            )
+
+        def expand(last: Iterate | None, coef: Array) -> QuadraticModel:
+            here, curvature = derivatives.expand(problem, coef), self.curvature
+            if last is not None and (not exact or barely_moves(last)):
+                change = here.gradient - last.model.gradient
+                curvature = last.model.curvature.updated(coef - last.coef, change)
+            elif curvature is None:
+                hessian = derivatives.hessian(problem, here.curvature)
+                curvature = factorize(hessian, eigenvalue_floor(problem), self.convex)
+            dispersion = xp.maximum(here.dispersion, accuracy.least_dispersion)
+            tolerance = accuracy.errors**2 * dispersion / n + here.rounding
+            return QuadraticModel(here.value, here.gradient, curvature, tolerance)
+
+        def going(iterate: Iterate) -> Array:
+            far = iterate.step.decrement > iterate.model.tolerance
+            return far & (iterate.length > SHORTEST) & (iterate.iterations < self.max_iterations)
+
+        def step(iterate: Iterate) -> Iterate:
+            new = advance(iterate, expand, problem.relations, self.qp, guarded=exact)
+            in_tail = abs(np.e * new.step.decrement / iterate.step.decrement - 1) < TAIL_MATCH
+            return new._replace(length=xp.where(in_tail & exact, TAIL_LENGTH, new.length))
+
+        model = expand(None, start.coef)
+        planned = newton_step(model, start.coef, problem.relations, self.qp, start.multipliers)
+        first = Iterate(start.coef, model, planned, xp.ones((), start.coef.dtype), 0)
+        last = while_loop(going, step, first)
+        model, planned = last.model, last.step
+        finite = xp.isfinite(model.tolerance + model.value) & ~xp.isnan(planned.decrement)
+        converged = (planned.decrement <= model.tolerance) & finite
+        status = status_of(
+            converged,
+            (~finite, Status.NOT_FINITE),
+            (xp.isinf(planned.decrement) & (problem.relations is not None), Status.QP_FAILED),
+            (last.length <= SHORTEST, Status.STALLED),
+        )
+        coef = xp.where(converged, last.coef + planned.direction, last.coef)
+        kept = model.curvature if self.keeps_curvature else None
+        iterations = last.iterations + 1
+        return Solution(coef, planned.multipliers, problem.settings, status, iterations, kept)

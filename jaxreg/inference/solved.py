@@ -1,0 +1,236 @@
+"""A solved problem, with the quantities at its minimum that all inference starts from."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxreg.core import derivatives
+from jaxreg.core.newton import eigenvalue_floor
+from jaxreg.core.problem import Problem
+from jaxreg.core.relations import Relations
+from jaxreg.core.smoothing import first_width
+from jaxreg.inference import roughness
+from jaxreg.linalg.bordered import Bordered
+from jaxreg.linalg.curvature import Curvature, factorize
+from jaxreg.linalg.matrices import Matrix, row_norms
+from jaxreg.losses.definition import Loss
+from jaxreg.losses.kernel import Mean, RowTerms
+from jaxreg.strategy.choice import Minimum
+from jaxreg.strategy.conditioning import WorkingDesign
+
+BINDING = 1e-7
+"""In standard errors. The solvers meet a binding relation far more closely than this."""
+SUM_ROUNDING = 1e-14
+"""The relative error of `A @ coef`, which matters when the fit is nearly perfect."""
+BESIDE_KINK = 1e-7
+"""In widths of the smoothing: more than the solvers' error, and less than any real residual."""
+TINY_SPREAD = 1e-30
+"""Stands for the dispersion of a perfect fit, so that tolerances can be divided by it."""
+
+
+@dataclass(frozen=True)
+class SolvedProblem:
+    """Everything is in the working coefficients, and computed when first needed."""
+
+    problem: Problem
+    working: WorkingDesign
+    minimum: Minimum
+    mean: Mean | None
+    weight_scale: float
+    """The mean of the user's weights, which `problem.weights` has been divided by."""
+    user_relations: Relations | None
+    """The problem's relations, over the user's terms."""
+    reported: slice
+    """The terms that get estimates and errors. The others are absorbed effects."""
+
+    @property
+    def loss(self) -> Loss:
+        return self.problem.kernel.loss
+
+    @property
+    def coef(self) -> np.ndarray:
+        return self.minimum.solution.coef
+
+    @cached_property
+    def basis(self) -> Matrix:
+        """The reported terms as contrasts. A redundant term's row is zero."""
+        basis = self.working.coordinates.basis
+        return basis if self.reported == slice(0, basis.shape[0]) else basis[self.reported]
+
+    @property
+    def estimable(self) -> np.ndarray:
+        return ~self.working.redundant[self.reported]
+
+    @cached_property
+    def n(self) -> float:
+        return float(self.problem.counts.sum())
+
+    @cached_property
+    def eta(self) -> np.ndarray:
+        return self.problem.eta(self.coef)
+
+    @cached_property
+    def terms(self) -> RowTerms:
+        terms = self.problem.terms(self.eta)
+        if not self.kinked:
+            return terms
+        # Some rows lie on a kink, where rounding must not decide which slope they have.
+        beside = self.eta + BESIDE_KINK * first_width(self.problem, self.eta)
+        return terms._replace(slope=self.problem.terms(beside).slope)
+
+    @property
+    def kinked(self) -> bool:
+        return self.minimum.method in ("interior", "smoothing")
+
+    @cached_property
+    def band(self) -> roughness.Band | None:
+        """How the curvature is averaged, if that at the minimum itself says too little."""
+        if self.loss.exponential_family:
+            return None
+        if self.kinked or roughness.is_rough(self.problem, self.eta, self.terms):
+            return roughness.average_curvature(self.problem, self.eta, self.terms)
+        return None
+
+    @cached_property
+    def row_curvature(self) -> np.ndarray:
+        """For an exponential family it is the expected information, as in R."""
+        if self.band is not None:
+            return self.band.curvature
+        if self.loss.exponential_family and self.mean is not None and not self.loss.canonical:
+            problem = self.problem
+            return problem.kernel.rows(self.eta, self.mean(self.eta), problem.settings).curvature
+        return self.terms.curvature
+
+    @cached_property
+    def information(self) -> Bordered:
+        """The Hessian of the mean loss, without penalties."""
+        if (moments := self.working.moments) is not None:
+            return moments.hessian
+        return self.problem.design.gram(self.problem.shares * self.row_curvature)
+
+    @cached_property
+    def hessian(self) -> Bordered:
+        return derivatives.plus_penalty_hessian(self.problem, self.information)
+
+    @cached_property
+    def free_curvature(self) -> Curvature:
+        """Of the mean objective."""
+        return factorize(self.hessian, eigenvalue_floor(self.problem))
+
+    @cached_property
+    def equalities(self) -> np.ndarray:
+        relations = self.problem.relations
+        if relations is None:
+            return np.zeros((0, self.problem.n_coef))
+        return relations.A[relations.is_equality]
+
+    @cached_property
+    def curvature(self) -> Curvature:
+        """Of the mean objective, within the equalities."""
+        return self.free_curvature.restricted(self.equalities)
+
+    @cached_property
+    def leverage(self) -> np.ndarray:
+        """Of one occurrence of each row."""
+        return roughness.leverage(self.problem, self.row_curvature, self.curvature)
+
+    @cached_property
+    def spread(self) -> float:
+        """The dispersion that the slopes show, kept above zero, to state tolerances in."""
+        terms = self.terms._replace(curvature=self.row_curvature)
+        found = derivatives.dispersion(self.problem, terms)
+        return float(np.fmax(found, self.minimum.least_dispersion)) or TINY_SPREAD
+
+    def rough_se(self, contrasts: Matrix) -> np.ndarray:
+        """Rough standard errors of `contrasts @ coef`, which are always finite."""
+        errors = self.free_curvature.as_covariance().standard_errors(contrasts)
+        return errors * np.sqrt(self.spread / self.n)
+
+    @cached_property
+    def _binding_tolerance(self) -> np.ndarray:
+        assert self.problem.relations is not None
+        A = self.problem.relations.A
+        return BINDING * self.rough_se(A) + SUM_ROUNDING * (np.abs(A) @ np.abs(self.coef))
+
+    def binding(self, coefs: np.ndarray) -> np.ndarray:
+        """Whether each relation binds, shape (k, relations).
+
+        `coefs` has shape (k, coefficients), or only the border of that.
+        """
+        relations, n_border = self.problem.relations, self.problem.design.n_border
+        if relations is None:
+            return np.zeros((len(coefs), 0), bool)
+        excess = coefs[:, :n_border] @ relations.A[:, :n_border].T - relations.b
+        near = np.abs(excess) <= self._binding_tolerance
+        return near | ((excess > 0) & relations.is_constraint) | relations.is_equality
+
+    @cached_property
+    def binds(self) -> np.ndarray:
+        return self.binding(self.coef[None])[0]
+
+    def dimension(self, held: np.ndarray) -> int:
+        """The number of coefficients, less those that the `held` relations fix."""
+        if self.problem.relations is None or not held.any():
+            return self.problem.n_coef
+        rows = self.problem.relations.A[held][:, : self.problem.design.n_border]
+        rows = rows * np.sqrt(np.diag(self.free_curvature.inverse))
+        return self.problem.n_coef - int(np.linalg.matrix_rank(rows / row_norms(rows)[:, None]))
+
+    @cached_property
+    def df_model(self) -> float:
+        """The trace of the hat matrix, with the terms that a lasso sets to zero left out."""
+        problem, relations = self.problem, self.problem.relations
+        held = np.zeros(0, bool)
+        if relations is not None:
+            held = relations.is_two_sided & (self.binds if relations.has_lasso else True)
+        if not problem.quadratics:
+            return self.dimension(held)
+        curvature = self.free_curvature
+        if relations is not None:
+            curvature = curvature.restricted(relations.A[held])
+        return float(curvature.trace_with(self.information))
+
+    @property
+    def df_resid(self) -> float:
+        return self.n - self.df_model
+
+    @cached_property
+    def pearson(self) -> float:
+        """The dispersion from Pearson residuals, on the scale of `problem.weights`."""
+        if self.df_resid <= 0:
+            return np.nan
+        problem, slope = self.problem, self.terms.slope
+        if self.loss.exponential_family:
+            squares = np.where(slope == 0, 0, slope**2 / self.row_curvature)
+        else:
+            squares = slope**2 / (problem.counts @ self.row_curvature / self.n)
+        return float((problem.counts * problem.weights) @ squares / self.df_resid)
+
+    @property
+    def known_dispersion(self) -> bool:
+        return self.loss.is_likelihood and not self.loss.free_dispersion and self.band is None
+
+    @property
+    def dispersion(self) -> float:
+        return 1 / self.weight_scale if self.known_dispersion else self.pearson
+
+    @cached_property
+    def unweighted_gram(self) -> Bordered:
+        """What the design alone says of its columns."""
+        return self.problem.design.gram(np.ones(self.problem.n_rows))
+
+    @cached_property
+    def column_norms(self) -> np.ndarray:
+        """With 1 for a column of zeros."""
+        design = self.problem.design
+        squares = (
+            design.column_squares() if design.is_dense else self.unweighted_gram.main_diagonal()
+        )
+        return np.sqrt(np.where(squares > 0, squares, 1))
+
+    def at(self, problem: Problem, minimum: Minimum) -> "SolvedProblem":
+        """Another problem on the same rows, with its own minimum."""
+        return replace(
+            self, problem=replace(problem, settings=minimum.solution.settings), minimum=minimum
+        )

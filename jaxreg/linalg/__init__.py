@@ -1,0 +1,1 @@
+"""Designs, curvatures and coordinates: all the linear algebra, on the host or in a trace."""

@@ -1,0 +1,276 @@
+"""The kinds of columns that a structured design sets side by side: codes, numbers, sparse rows.
+
+Each is a matrix Z with these operations, on the host or in a trace:
+
+    gather(table)            Z @ table
+    scatter(values, totals)  totals + Z.T @ values
+    cross(other, weights)    Z.T @ diag(weights) @ other
+    pair(other, table)       z @ table @ o for each row z of Z and the same row o of `other`
+
+In `cross` and `pair`, codes come before numbers, and sparse columns meet only themselves.
+"""
+
+import math
+from dataclasses import field, replace
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+
+from jaxreg.linalg.blocks import Rows, Window, blocks, fold_over_blocks, sum_over_blocks, take
+from jaxreg.linalg.dense import CACHE_CELLS, Dense
+from jaxreg.linalg.matrices import Matrix, indicators, row_products, scale_rows
+from jaxreg.runtime.backend import STATIC, Array, by_row, namespace, pad_rows, pytree
+
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+"""Without its checks of each position, XLA moves whole rows with vector instructions."""
+
+
+def lookup(table: Array, codes: Array) -> Array:
+    """The rows of `table` that the codes name."""
+    if namespace(table, codes) is np:
+        return table.take(codes, axis=0)
+    return jnp.asarray(table).at[codes].get(**IN_BOUNDS)
+
+
+def sum_by_code(values: Array, codes: Array, width: int, totals: Array = None) -> Array:
+    """The sum of the rows of `values` that have each code, added to any `totals` so far."""
+    if namespace(values, codes) is not np:
+        totals = jnp.zeros((width, *values.shape[1:]), values.dtype) if totals is None else totals
+        return totals.at[codes].add(values, **IN_BOUNDS)
+    if values.ndim == 1:
+        sums = np.bincount(codes, values, width)
+    else:
+        sums = indicators(codes, width).T @ values
+    return sums if totals is None else totals + sums
+
+
+def _times(values: Array | None, array: Array) -> Array:
+    return array if values is None else by_row(values, array) * array
+
+
+@pytree
+class Codes:
+    """Row i has `values[i]`, or 1, in column `codes[i]`."""
+
+    codes: Array
+    values: Array | None
+    width: int = field(metadata=STATIC)
+
+    @property
+    def row_cost(self) -> int:
+        """A lookup and a count take as long as about this many dense cells."""
+        return 8
+
+    def take(self, rows: Rows) -> "Codes":
+        values = None if self.values is None else take(self.values, rows)
+        return Codes(take(self.codes, rows), values, self.width)
+
+    def gather(self, table: Array) -> Array:
+        return _times(self.values, lookup(table, self.codes))
+
+    def scatter(self, values: Array, totals: Array = None) -> Array:
+        return sum_by_code(_times(self.values, values), self.codes, self.width, totals)
+
+    def _joint(self, other: "Codes") -> Array:
+        wide = np.int32 if self.width * other.width < 2**31 else np.int64
+        return self.codes.astype(wide) * other.width + other.codes
+
+    def cross(self, other: "Codes | Numbers", weights: Array) -> Array:
+        def of_rows(rows: slice) -> Array:
+            first, second = self.take(rows), other.take(rows)
+            if isinstance(second, Numbers):
+                return first.scatter(second.X * weights[rows, None])
+            both = _times(first.values, _times(second.values, weights[rows]))
+            sums = sum_by_code(both, first._joint(second), first.width * second.width)
+            return sums.reshape(first.width, second.width)
+
+        if namespace(self, weights) is not np:
+            return of_rows(slice(None))
+        # Each block makes a table of its own, so it must have more rows than that has cells.
+        return sum_over_blocks(
+            of_rows, len(weights), max(CACHE_CELLS, 4 * self.width * other.width)
+        )
+
+    def squares(self, weights: Array) -> Array:
+        """The diagonal of `cross` with itself, which is all that there is of it."""
+        return self.scatter(_times(self.values, weights))
+
+    def pair(self, other: "Codes | Numbers", table: Array) -> Array:
+        if isinstance(other, Numbers):
+            return row_products(self.gather(table), other.X)
+        found = lookup(table.reshape(-1), self._joint(other))
+        return _times(self.values, _times(other.values, found))
+
+    def matrix(self) -> Matrix:
+        return indicators(self.codes, self.width, self.values)
+
+    def for_device(self, size: int, dtype: type) -> "Codes":
+        values = None if self.values is None else pad_rows(self.values, size, dtype=dtype)
+        return Codes(pad_rows(self.codes, size, dtype=np.int32), values, self.width)
+
+
+@pytree
+class Numbers:
+    """A few dense columns."""
+
+    X: Array
+
+    @property
+    def width(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def row_cost(self) -> int:
+        return self.width
+
+    def take(self, rows: Rows) -> "Numbers":
+        return Numbers(take(self.X, rows))
+
+    def gather(self, table: Array) -> Array:
+        return self.X @ table
+
+    def scatter(self, values: Array, totals: Array = None) -> Array:
+        return Dense(self.X).scatter(values, totals)
+
+    def cross(self, other: "Numbers", weights: Array) -> Array:
+        if other is self:
+            return Dense(self.X).gram(weights).corner
+        return self.scatter(other.X * weights[:, None])
+
+    def pair(self, other: "Numbers", table: Array) -> Array:
+        return row_products(self.X @ table, other.X)
+
+    def matrix(self) -> Matrix:
+        return scipy.sparse.csr_array(self.X)
+
+    def for_device(self, size: int, dtype: type) -> "Numbers":
+        return Numbers(pad_rows(self.X, size, dtype=dtype))
+
+
+@pytree
+class Sparse:
+    """A SciPy matrix in compressed rows, on the host."""
+
+    X: Matrix
+
+    @property
+    def width(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def row_cost(self) -> int:
+        """An entry takes as long as about four dense cells."""
+        return 4 * (self.X.nnz // max(1, self.X.shape[0]) + 1)
+
+    def take(self, rows: Rows) -> "Sparse":
+        if not isinstance(rows, slice) or rows.step not in (None, 1):
+            return Sparse(self.X[rows])
+        first, last, _ = rows.indices(self.X.shape[0])
+        starts = self.X.indptr[first : last + 1]
+        entries = slice(starts[0], starts[-1])
+        arrays = self.X.data[entries], self.X.indices[entries], starts - starts[0]
+        return Sparse(_view(scipy.sparse.csr_array, (last - first, self.width), *arrays))
+
+    def gather(self, table: np.ndarray) -> np.ndarray:
+        return self.X @ table
+
+    def scatter(self, values: np.ndarray, totals: Array = None) -> np.ndarray:
+        X = self.X
+        sums = _view(scipy.sparse.csc_array, X.shape[::-1], X.data, X.indices, X.indptr) @ values
+        return sums if totals is None else totals + sums
+
+    def cross(self, other: "Sparse", weights: np.ndarray) -> np.ndarray:
+        def of_rows(rows: slice) -> np.ndarray:
+            block = self.take(rows).X
+            return (block.T.tocsr() @ scale_rows(block, weights[rows])).toarray()
+
+        return sum_over_blocks(of_rows, len(weights), CACHE_CELLS, threaded=True)
+
+    def pair(self, other: "Sparse", table: np.ndarray) -> np.ndarray:
+        parts = (self.take(rows).X for rows in blocks(self.X.shape[0], 1024))
+        return np.concatenate([row_products(part, part @ table) for part in parts])
+
+    def matrix(self) -> Matrix:
+        return self.X
+
+    def for_device(self, size: int, dtype: type) -> "Ragged":
+        X = self.X
+        starts, lengths = (pad_rows(x, size) for x in (X.indptr[:-1], np.diff(X.indptr)))
+        return Ragged(starts, lengths, X.indices, X.data.astype(dtype), self.width)
+
+
+def _view(kind: type, shape: tuple[int, int], *arrays: np.ndarray) -> Matrix:
+    """A compressed matrix on these very arrays. SciPy's constructor would copy a slice."""
+    view = kind(shape)
+    view.data, view.indices, view.indptr = arrays
+    return view
+
+
+@pytree
+class Ragged:
+    """Sparse rows in a trace: row i is `lengths[i]` entries from place `starts[i]`."""
+
+    starts: Array
+    lengths: Array
+    columns: Array
+    entries: Array
+    width: int = field(metadata=STATIC)
+
+    @property
+    def row_cost(self) -> int:
+        return 4 * (len(self.entries) // len(self.starts) + 1)
+
+    def take(self, rows: Rows) -> "Ragged":
+        return replace(self, starts=take(self.starts, rows), lengths=take(self.lengths, rows))
+
+    def _fold(self, add: Any, total: Array) -> Array:
+        """Add up the first entry of each row, then the second, and so on, each as `Codes`."""
+
+        def step(k: Array, total: Array) -> Array:
+            places = jnp.where(k < self.lengths, self.starts + k, 0)
+            entries = jnp.where(k < self.lengths, lookup(self.entries, places), 0)
+            return add(Codes(lookup(self.columns, places), entries, self.width), total)
+
+        return jax.lax.fori_loop(0, self.lengths.max(), step, total)
+
+    def gather(self, table: Array) -> Array:
+        zeros = jnp.zeros((len(self.starts), *table.shape[1:]), table.dtype)
+        return self._fold(lambda codes, total: total + codes.gather(table), zeros)
+
+    def scatter(self, values: Array, totals: Array = None) -> Array:
+        if totals is None:
+            totals = jnp.zeros((self.width, *values.shape[1:]), values.dtype)
+        return self._fold(lambda codes, total: codes.scatter(values, total), totals)
+
+    def _dense_blocks(self, add: Any, total: Array) -> Array:
+        n = len(self.starts)
+        height = math.gcd(n, 256)
+
+        def write(codes: Codes, block: Array) -> Array:
+            return block.at[jnp.arange(height), codes.codes].add(codes.values)
+
+        def step(rows: Window, total: Array) -> Array:
+            zeros = jnp.zeros((height, self.width), self.entries.dtype)
+            return add(rows, self.take(rows)._fold(write, zeros), total)
+
+        return fold_over_blocks(step, total, n, height)
+
+    def cross(self, other: "Ragged", weights: Array) -> Array:
+        def add(rows: Window, block: Array, total: Array) -> Array:
+            return total + block.T @ (block * take(weights, rows)[:, None])
+
+        return self._dense_blocks(add, jnp.zeros((self.width,) * 2, weights.dtype))
+
+    def pair(self, other: "Ragged", table: Array) -> Array:
+        def add(rows: Window, block: Array, found: Array) -> Array:
+            part = row_products(block @ table, block)
+            return jax.lax.dynamic_update_slice_in_dim(found, part, rows.first, 0)
+
+        return self._dense_blocks(add, jnp.zeros(len(self.starts), table.dtype))
+
+
+Columns: TypeAlias = Any
+"""`Codes`, `Numbers`, `Sparse` or `Ragged`."""

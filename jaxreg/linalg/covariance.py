@@ -1,0 +1,108 @@
+"""A covariance of the coefficients that is never formed whole, since there may be a million."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse
+
+from jaxreg.linalg.blocks import blocks
+from jaxreg.linalg.bordered import Bordered
+from jaxreg.linalg.matrices import Matrix, dense, row_products, scale_columns
+from jaxreg.runtime.backend import Array, namespace, pytree
+
+CHUNK_CELLS = 1 << 20
+"""Contrasts are taken so many cells at a time, to bound the memory that they need."""
+
+
+@pytree
+class CovarianceMatrix:
+    """`T @ inner @ T.T`, where T is the change of coordinates that `Curvature` explains.
+
+    Clusters that cut across the levels link them, so the block of the levels in `inner` also has
+    `weight * link.T @ link` for each of the `links`. Contrasts have shape (k, coefficients).
+    """
+
+    inner: Bordered
+    means: Array
+    links: tuple[tuple[float, Matrix], ...] = ()
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> "CovarianceMatrix":
+        """From a dense matrix."""
+        return cls(Bordered.of(matrix), np.zeros((0, len(matrix))))
+
+    @classmethod
+    def of_products(cls, border: np.ndarray, levels: Matrix, means: Array) -> "CovarianceMatrix":
+        """The matrix whose `inner` is `F.T @ F`, for F with these two runs of columns."""
+        inner = Bordered(border.T @ border, levels.T @ border, np.zeros(len(means)))
+        return cls(inner, means, ((1.0, scipy.sparse.csr_array(levels)),) if len(means) else ())
+
+    def __add__(self, other: "CovarianceMatrix") -> "CovarianceMatrix":
+        """Both must come from the same curvature."""
+        return replace(self, inner=self.inner + other.inner, links=self.links + other.links)
+
+    def __mul__(self, factor: float) -> "CovarianceMatrix":
+        links = tuple((weight * factor, link) for weight, link in self.links)
+        return replace(self, inner=self.inner * factor, links=links)
+
+    def __sub__(self, other: "CovarianceMatrix") -> "CovarianceMatrix":
+        return self + other * -1.0
+
+    @property
+    def n_coef(self) -> int:
+        return self.inner.n_border + self.inner.n_levels
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.inner.corner).all() and np.isfinite(self.inner.diagonal).all())
+
+    def _split(self, contrasts: Matrix) -> tuple[Array, Matrix]:
+        """The two runs of columns of `contrasts @ T`."""
+        levels = contrasts[:, self.inner.n_border :]
+        return dense(contrasts[:, : self.inner.n_border]) - levels @ self.means, levels
+
+    def variances(self, contrasts: Matrix) -> Array:
+        """Of each of `contrasts @ coef`, shape (k,)."""
+        inner = self.inner
+        if not inner.n_levels:
+            return row_products(contrasts @ inner.corner, contrasts)
+
+        def of_chunk(chunk: Matrix) -> Array:
+            border, levels = self._split(chunk)
+            found = row_products(border @ inner.corner + 2 * (levels @ inner.edge), border)
+            found = found + (levels * levels) @ inner.diagonal
+            for weight, link in self.links:
+                linked = levels @ link.T
+                found = found + weight * row_products(linked, linked)
+            return found
+
+        chunks = blocks(contrasts.shape[0], CHUNK_CELLS // (inner.n_border + 1)) or [slice(0)]
+        return namespace(inner).concatenate([of_chunk(contrasts[chunk]) for chunk in chunks])
+
+    def standard_errors(self, contrasts: Matrix) -> Array:
+        variances = self.variances(contrasts)
+        xp = namespace(variances)
+        return xp.sqrt(xp.maximum(variances, 0))
+
+    def between(self, first: Matrix, second: Matrix) -> np.ndarray:
+        """The covariances of `first @ coef` with `second @ coef`, shape (k1, k2)."""
+        inner = self.inner
+        if not inner.n_levels:
+            return first @ (inner.corner @ second.T)
+        (border, levels), (other, other_levels) = self._split(first), self._split(second)
+        found = border @ (other @ inner.corner + other_levels @ inner.edge).T
+        found += levels @ inner.edge @ other.T
+        found += dense(scale_columns(levels, inner.diagonal) @ other_levels.T)
+        for weight, link in self.links:
+            found += weight * dense((levels @ link.T) @ (other_levels @ link.T).T)
+        return found
+
+    def of_border(self) -> "CovarianceMatrix":
+        """The covariance of the border's coefficients alone."""
+        return CovarianceMatrix.of(self.inner.corner)
+
+    def plus_outer(self, direction: np.ndarray, weight: float) -> "CovarianceMatrix":
+        """With `weight * outer(direction, direction)` added."""
+        border, levels = np.split(direction, [self.inner.n_border])
+        levels = levels + self.means @ border
+        return self + self.of_products(border[None], levels[None], self.means) * weight

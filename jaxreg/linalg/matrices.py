@@ -1,0 +1,52 @@
+"""Operations that read the same on a dense matrix and on a SciPy sparse one."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse
+
+from jaxreg.runtime.backend import Array
+
+Matrix: TypeAlias = Any
+"""A two-dimensional `Array` or, on the host, a SciPy sparse array."""
+
+
+def dense(matrix: Matrix) -> Array:
+    return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
+
+
+def row_products(first: Matrix, second: Matrix) -> Array:
+    """The inner product of each row of one with the same row of the other, shape (rows,)."""
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return np.einsum("ij,ij->i", first, second)
+    return (first * second).sum(axis=1)
+
+
+def row_norms(matrix: Matrix) -> np.ndarray:
+    return np.sqrt(row_products(matrix, matrix))
+
+
+def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
+    if scipy.sparse.issparse(matrix):
+        return scipy.sparse.diags_array(factors) @ matrix
+    return matrix * factors[:, None]
+
+
+def scale_columns(matrix: Matrix, factors: Array) -> Matrix:
+    if scipy.sparse.issparse(matrix):
+        return matrix @ scipy.sparse.diags_array(factors)
+    return matrix * factors[None, :]
+
+
+def has_entries(matrix: Matrix) -> np.ndarray:
+    """Whether each row has an entry other than zero."""
+    return (matrix != 0).sum(axis=1) > 0
+
+
+def indicators(codes: np.ndarray, width: int, values: np.ndarray | None = None) -> Matrix:
+    """The sparse matrix whose row i has `values[i]`, or 1, in column `codes[i]`."""
+    n = len(codes)
+    entries = np.ones(n) if values is None else values
+    index = np.int32 if n < 2**31 else np.int64
+    places = codes.astype(index, copy=False), np.arange(n + 1, dtype=index)
+    return scipy.sparse.csr_array((entries, *places), (n, width))

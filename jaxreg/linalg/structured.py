@@ -1,0 +1,251 @@
+"""A design of several kinds of columns side by side, in which a factor stays as its codes."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import field, replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+
+from jaxreg.linalg.blocks import THREADED_CELLS, Rows
+from jaxreg.linalg.bordered import Bordered
+from jaxreg.linalg.columns import Codes, Columns, Numbers, sum_by_code
+from jaxreg.linalg.coordinates import Coordinates
+from jaxreg.linalg.curvature import Curvature
+from jaxreg.linalg.design import Design
+from jaxreg.linalg.matrices import Matrix, dense, indicators, row_products, scale_rows
+from jaxreg.runtime.backend import STATIC, Array, namespace, pytree
+from jaxreg.runtime.threads import in_parallel
+
+BLOCK_ROWS = 1 << 16
+"""A vector of this length stays in cache, and is long enough to be worth a call to NumPy."""
+
+
+@pytree
+class Part:
+    """`columns @ coding` is added to the columns of one predictor."""
+
+    columns: Columns
+    coding: Matrix
+    """Shape (the width of `columns`, border). For a factor, a row holds one level's contrasts."""
+    predictor: int = field(default=0, metadata=STATIC)
+
+
+@pytree
+class Structured(Design):
+    """The border's columns are the sum of the `parts`. Then comes a column for each level."""
+
+    parts: tuple[Part, ...]
+    """Codes come before numbers."""
+    levels: Codes | None
+    """Of the first predictor. The last code is for rows that are in no level."""
+    shape: tuple[int, int] = field(metadata=STATIC)
+    """Rows and coefficients."""
+    row_type: Any = field(default=np.float64, metadata=STATIC)
+    n_predictors: int = field(default=1, metadata=STATIC)
+
+    @property
+    def n_rows(self) -> int:
+        return self.shape[0]
+
+    @property
+    def n_coef(self) -> int:
+        return self.shape[1]
+
+    @property
+    def dtype(self) -> Any:
+        return np.dtype(self.row_type)
+
+    @property
+    def n_levels(self) -> int:
+        return 0 if self.levels is None else self.levels.width - 1
+
+    @property
+    def predictor_shape(self) -> tuple[int, ...]:
+        return () if self.n_predictors == 1 else (self.n_predictors,)
+
+    @property
+    def _all_columns(self) -> list[tuple[Columns, int]]:
+        """With their predictors, in the order of the tables and of the totals."""
+        parts = [(part.columns, part.predictor) for part in self.parts]
+        return parts if self.levels is None else [*parts, (self.levels, 0)]
+
+    @property
+    def row_cost(self) -> int:
+        return sum(columns.row_cost for columns, _ in self._all_columns)
+
+    @property
+    def block_height(self) -> int:
+        # Each block makes its own totals, so it must have more rows than there are levels.
+        return BLOCK_ROWS * (2 * self.n_levels // BLOCK_ROWS + 1)
+
+    def _for_predictor(self, values: Array, *predictors: int) -> Array:
+        return values if self.n_predictors == 1 else values[(slice(None), *predictors)]
+
+    def tables(self, coef: Array) -> list[Array]:
+        border, levels = coef[: self.n_border], coef[self.n_border :]
+        tables = [part.coding @ border for part in self.parts]
+        if self.levels is not None:
+            xp = namespace(coef)
+            tables.append(xp.concatenate([levels, xp.zeros_like(levels[:1])]))
+        return [table.astype(self.dtype) for table in tables]
+
+    def gather(self, tables: list[Array]) -> Array:
+        def eta(predictor: int) -> Array:
+            pairs = zip(self._all_columns, tables)
+            return _sum(columns.gather(table) for (columns, k), table in pairs if k == predictor)
+
+        etas = [eta(k) for k in range(self.n_predictors)]
+        return etas[0] if self.n_predictors == 1 else namespace(etas).stack(etas, axis=1)
+
+    def scatter(self, values: Array, totals: Any = None) -> list[Array]:
+        pairs = zip(self._all_columns, totals or itertools.repeat(None))
+        return [
+            columns.scatter(self._for_predictor(values, k), sums) for (columns, k), sums in pairs
+        ]
+
+    def no_totals(self, lanes: int) -> list[Array]:
+        return [
+            jnp.zeros((columns.width, lanes), float if isinstance(columns, Numbers) else self.dtype)
+            for columns, _ in self._all_columns
+        ]
+
+    def collect(self, totals: list[Array]) -> Array:
+        xp = namespace(totals)
+        border = xp.zeros((self.n_border, *totals[0].shape[1:]))
+        border = _sum([border, *(part.coding.T @ sums for part, sums in zip(self.parts, totals))])
+        return border if self.levels is None else xp.concatenate([border, totals[-1][:-1]])
+
+    def with_dense_border(self) -> "Structured":
+        border = Numbers(dense(self.matrix()[:, : self.n_border]))
+        return replace(self, parts=(Part(border, np.eye(self.n_border)),))
+
+    def level_codes(self) -> np.ndarray:
+        return super().level_codes() if self.levels is None else self.levels.codes
+
+    def level_sums(self, values: Array, totals: Array = None) -> Array:
+        assert self.levels is not None
+        return self.levels.scatter(self._for_predictor(values, 0), totals)
+
+    def _map(self, function: Callable[[Any], Array], items: list[Any], operand: Array) -> Any:
+        """On the host, the cores share out the items."""
+        large = self.n_rows * self.row_cost >= THREADED_CELLS
+        threaded = large and namespace(self, operand) is np
+        return in_parallel(function, items) if threaded else map(function, items)
+
+    def gram(self, weights: Array) -> Bordered:
+        """One table of weighted counts for each pair of parts, mapped through their codings."""
+        xp, levels = namespace(self, weights), self.levels
+
+        def half_corner(pair: tuple[Part, Part]) -> Array:
+            first, second = pair
+            own = self._for_predictor(weights, first.predictor, second.predictor)
+            if first is second and isinstance(first.columns, Codes):
+                scaled = scale_rows(first.coding, first.columns.squares(own))
+                return dense(first.coding.T @ scaled) / 2
+            table = first.columns.cross(second.columns, own)
+            return first.coding.T @ table @ second.coding / (2 if first is second else 1)
+
+        pairs = list(itertools.combinations_with_replacement(self.parts, 2))
+        half = _sum([xp.zeros((self.n_border,) * 2), *self._map(half_corner, pairs, weights)])
+        if levels is None:
+            return Bordered.of(half + half.T)
+
+        def edge(part: Part) -> Array:
+            own = self._for_predictor(weights, 0, part.predictor)
+            return levels.cross(part.columns, own)[:-1] @ part.coding
+
+        edges = self._map(edge, list(self.parts), weights)
+        edges = itertools.chain([xp.zeros((self.n_levels, self.n_border))], edges)
+        diagonal = levels.squares(self._for_predictor(weights, 0, 0))[:-1]
+        return Bordered(half + half.T, _sum(edges), diagonal)
+
+    def leverage(self, curvature: Curvature) -> Array:
+        """With k predictors it has shape (rows, k, k)."""
+        xp, inverse = namespace(self, curvature), curvature.inverse
+        # Half of each term, filed under its pair of predictors. The transpose is the other half.
+        halves: dict[tuple[int, int], Array] = {}
+
+        def add(first: int, second: int, half: Array) -> None:
+            halves[first, second] = halves.get((first, second), 0) + half
+
+        for first, second in itertools.combinations_with_replacement(self.parts, 2):
+            across = first.coding @ inverse
+            if first is second and isinstance(codes := first.columns, Codes):
+                own = codes.gather(row_products(across, first.coding))
+                half = (own if codes.values is None else own * codes.values) / 2
+            else:
+                table = across @ second.coding.T / (2 if first is second else 1)
+                half = first.columns.pair(second.columns, table)
+            add(first.predictor, second.predictor, half)
+        if self.levels is not None:
+            means = xp.concatenate([curvature.means, xp.zeros((1, self.n_border))])
+            across = means @ inverse
+            own = xp.append(curvature.reciprocal, 0) + row_products(across, means)
+            add(0, 0, self.levels.gather(own) / 2)
+            for part in self.parts:
+                add(0, part.predictor, -self.levels.pair(part.columns, across @ part.coding.T))
+        if self.n_predictors == 1:
+            return 2 * halves[0, 0]
+        zeros, every = xp.zeros(self.n_rows), range(self.n_predictors)
+        half = xp.stack([xp.stack([halves.get((j, k), zeros) for k in every], 1) for j in every], 1)
+        return half + xp.swapaxes(half, 1, 2)
+
+    def _with_columns(self, change: Callable[[Columns], Columns], n_rows: int) -> "Structured":
+        parts = tuple(replace(part, columns=change(part.columns)) for part in self.parts)
+        levels = None if self.levels is None else change(self.levels)
+        return replace(self, parts=parts, levels=levels, shape=(n_rows, self.n_coef))
+
+    def take(self, rows: Rows) -> "Structured":
+        if isinstance(rows, slice):
+            n_rows = len(range(self.n_rows)[rows])
+        else:
+            n_rows = int(rows.sum()) if getattr(rows, "dtype", None) == np.bool_ else rows.size
+        return self._with_columns(lambda columns: columns.take(rows), n_rows)
+
+    def group_sums(self, values: np.ndarray, groups: np.ndarray, n_groups: int) -> Matrix:
+        def sums(columns: Columns, predictor: int) -> Matrix:
+            own = self._for_predictor(values, predictor)
+            if isinstance(columns, Numbers):
+                return sum_by_code(columns.X * own[:, None], groups, n_groups)
+            if isinstance(columns, Codes) and n_groups * columns.width <= 4 * self.n_rows:
+                return Codes(groups, None, n_groups).cross(columns, own)
+            return indicators(groups, n_groups, own).T.tocsr() @ columns.matrix()
+
+        return self._joined(list(self._map(lambda x: sums(*x), self._all_columns, values)))
+
+    def matrix(self) -> Matrix:
+        return self._joined([columns.matrix() for columns, _ in self._all_columns])
+
+    def _joined(self, tables: list[Matrix]) -> Matrix:
+        """Rows over the coefficients, from the same rows over each of `_all_columns`."""
+        as_sparse, n_rows = scipy.sparse.csr_array, tables[0].shape[0]
+        coded = [
+            as_sparse(table) @ as_sparse(part.coding) for table, part in zip(tables, self.parts)
+        ]
+        border = _sum([as_sparse((n_rows, self.n_border)), *coded])
+        if self.levels is None:
+            return border
+        return scipy.sparse.hstack([border, as_sparse(tables[-1])[:, :-1]], format="csr")
+
+    def column_squares(self) -> np.ndarray:
+        weights = np.ones((self.n_rows, *self.predictor_shape * 2))
+        return self.gram(weights).main_diagonal()
+
+    def for_device(
+        self, coordinates: Coordinates, size: int, dtype: type
+    ) -> tuple[np.ndarray, "Structured"]:
+        moved = self._with_columns(lambda columns: columns.for_device(size, dtype), size)
+        basis = coordinates.basis[: self.n_border, : coordinates.basis.shape[1] - self.n_levels]
+        parts = tuple(replace(part, coding=dense(part.coding @ basis)) for part in moved.parts)
+        shape = size, coordinates.basis.shape[1]
+        moved = replace(moved, parts=parts, shape=shape, row_type=dtype)
+        return self.matvec(coordinates.origin), moved
+
+
+def _sum(terms: Iterable[Array]) -> Array:
+    return functools.reduce(operator.add, terms)

@@ -1,0 +1,123 @@
+"""Traces a function of one row into a program that later changes to Python's state cannot touch.
+
+A user's function is traced afresh at each fit, since a closure or a global may have changed.
+Programs with the same text and constants are then shared, so nothing compiles twice.
+"""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+
+from jaxreg.errors import JaxregError, LossError, traced_error
+from jaxreg.runtime.backend import Array, pad_rows
+from jaxreg.runtime.devices import on_host
+
+SMALL, MEDIUM, LARGE = 512, 4096, 16384
+"""The only row counts that the host ever compiles a program for."""
+
+CAUSES = (
+    (
+        jax.errors.TracerArrayConversionError,
+        "calls NumPy or SciPy, which JAX cannot differentiate. Use jax.numpy and jax.scipy: "
+        "jnp.exp for np.exp.",
+    ),
+    (
+        jax.errors.TracerBoolConversionError,
+        "branches in Python (if, and, or, max or min) on eta or y. Use jnp.where(test, a, b), "
+        "jnp.maximum or jnp.minimum.",
+    ),
+    (
+        (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError),
+        "turns eta or y into a Python number, as float() and the math module do. Use jax.numpy: "
+        "jnp.exp for math.exp.",
+    ),
+)
+
+Shapes = tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """A function of one row that gives a list of arrays. Its fingerprint decides what it equals."""
+
+    fingerprint: object
+    # JAX takes the repr of what it maps over, and printing a jaxpr is slow.
+    by_type: Mapping[np.dtype, Callable[..., list[Array]]] = field(compare=False, repr=False)
+
+    def __call__(self, *arguments: Array) -> list[Array]:
+        dtype = arguments[0].dtype
+        return self.by_type[dtype](*[jnp.asarray(a, dtype) for a in arguments])
+
+    def on_host(self, rows: list[np.ndarray], settings: list[Array]) -> list[np.ndarray]:
+        """Each output, for all the rows."""
+        n = len(rows[0])
+        size = SMALL if n <= 3 * SMALL else MEDIUM if n <= 3 * MEDIUM else LARGE
+        constants = np.array(settings, rows[0].dtype)
+        with on_host():
+            pieces = [
+                _over_rows(self, [_piece(array, first, size) for array in rows], constants)
+                for first in range(0, n, size)
+            ]
+        return [(np.concatenate(x) if n > size else np.asarray(x[0]))[:n] for x in zip(*pieces)]
+
+
+def _piece(array: np.ndarray, first: int, size: int) -> np.ndarray:
+    piece = array[first : first + size]
+    return piece if len(piece) == size else pad_rows(piece, size)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _over_rows(program: Program, rows: list[Array], settings: Array) -> list[Array]:
+    return jax.vmap(lambda *row: program(*row, *settings))(*rows)
+
+
+def _specs(shapes: Shapes, dtype: Any) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
+
+
+def jaxpr_of(function: Callable[..., Any], shapes: Shapes, dtype: Any, subject: str) -> Any:
+    """The trace of `function`, or an error that says in plain words why there is none."""
+    try:
+        with jax.numpy_rank_promotion("allow"):
+            return jax.make_jaxpr(function)(*_specs(shapes, dtype))
+    except JaxregError:
+        raise
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        other = f"failed on one row: {type(error).__name__}: {first_line}"
+        cause = next((text for kind, text in CAUSES if isinstance(error, kind)), other)
+        raise LossError(f"{subject} {cause}") from None
+
+
+_by_identity: dict[object, Program] = {}
+
+
+def trace(function: Callable[..., Any], shapes: Shapes, identity: object, subject: str) -> Program:
+    """The program of `function`. If it can never change, an `identity` spares tracing it again."""
+    if identity in _by_identity:
+        return _by_identity[identity]
+    double = jaxpr_of(function, shapes, np.float64, subject)
+    if any(isinstance(constant, jax.core.Tracer) for constant in double.consts):
+        raise traced_error(subject)
+    by_type: dict[np.dtype, Any] = {np.dtype(np.float64): jaxpr_as_fun(double)}
+    # A function that mixes in float64 where JAX wants a single type runs in float64 alone.
+    with contextlib.suppress(LossError):
+        by_type[np.dtype(np.float32)] = jaxpr_as_fun(jaxpr_of(function, shapes, np.float32, ""))
+    program = Program(identity or _digest(double, shapes), by_type)
+    return program if identity is None else _by_identity.setdefault(identity, program)
+
+
+def _digest(jaxpr: Any, shapes: Shapes) -> bytes:
+    lowered = jax.jit(jaxpr_as_fun(jaxpr)).lower(*_specs(shapes, np.float64))
+    digest = hashlib.sha256(lowered.as_text().encode())
+    for constant in jaxpr.consts:
+        digest.update(np.asarray(constant).tobytes())
+    return digest.digest()

@@ -1,0 +1,167 @@
+"""A fitted model as the package sees it, and its tables by term. `Fit` is its public face."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from jaxreg.errors import OptionError
+from jaxreg.inference.ties import user_coefficients
+from jaxreg.intervals import boundary, wald
+from jaxreg.intervals.chain_tests import holm
+from jaxreg.linalg.matrices import has_entries
+from jaxreg.losses.links import LINKS
+from jaxreg.model import absorbed, limits
+from jaxreg.model.inference import Inference, Training
+from jaxreg.model.predictor import Predictor
+from jaxreg.runtime.backend import float64
+
+MAX_COVARIANCE_TERMS = 20_000
+"""The square matrix of this many terms takes 3 GB."""
+USUAL_TAIL = 0.025
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """Each Series or DataFrame that it gives is a new one."""
+
+    predictor: Predictor
+    inference: Inference
+
+    @classmethod
+    def of(cls, training: Training) -> "FittedModel":
+        spec, solved = training.spec, training.solved
+        coef = user_coefficients(solved, solved.coef[None])[0]
+        predictor = Predictor(
+            encoder=spec.sample.encoder,
+            coef=coef[spec.reported],
+            loss=solved.loss,
+            mean=solved.mean,
+            response=spec.sample.response.encoder,
+            columns=spec.columns,
+            effects=absorbed.effects(coef, spec.absorbed),
+        )
+        return cls(predictor, training)
+
+    def training(self, what: str) -> Training:
+        if not isinstance(self.inference, Training):
+            raise OptionError(
+                f"{what} cannot be had from a saved model, which has no training rows."
+            )
+        return self.inference
+
+    @cached_property
+    def _terms(self) -> pd.Index:
+        return pd.Index(self.predictor.terms)
+
+    @property
+    def terms(self) -> pd.Index:
+        return self._terms.rename("term")
+
+    @cached_property
+    def estimable(self) -> np.ndarray:
+        return has_entries(self.inference.basis)
+
+    def by_term(self, values: np.ndarray, name: str) -> pd.Series:
+        """Values as a Series by term, with NaN for the redundant terms."""
+        return pd.Series(np.where(self.estimable, values, np.nan), self.terms, name=name)
+
+    @property
+    def coef(self) -> pd.Series:
+        return self.by_term(self.predictor.coef, "estimate")
+
+    @cached_property
+    def _errors(self) -> np.ndarray:
+        return self.inference.covariance.matrix.standard_errors(self.inference.basis)
+
+    @property
+    def se(self) -> pd.Series:
+        return self.by_term(self._errors, "se")
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        if len(self.terms) > MAX_COVARIANCE_TERMS:
+            raise OptionError(
+                f"The covariance of {len(self.terms):,} terms is past the limit of "
+                f"{MAX_COVARIANCE_TERMS:,}. Their standard errors are in se."
+            )
+        basis = self.inference.basis
+        matrix = self.inference.covariance.matrix.between(basis, basis)
+        matrix = np.where(np.outer(self.estimable, self.estimable), matrix, np.nan)
+        return pd.DataFrame(matrix, self.terms, self.terms)
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether no penalty or nearby constraint spoils the usual tests."""
+        edge = self.inference.boundary
+        is_near = edge is not None and len(edge.geometry.near(USUAL_TAIL).A) > 0
+        return not (self.inference.shrinks or is_near)
+
+    def test_statistics(self, se: pd.Series) -> pd.Series:
+        """t or z values. NaN under a penalty, or unless every constraint is clearly slack."""
+        valid = np.full(len(se), self.is_ordinary)
+        if (edge := self.inference.boundary) is not None:
+            valid &= edge.ranges[0] < edge.ranges[1]
+        return (self.coef / se).where(valid).rename("statistic")
+
+    @float64()
+    def limits(self, level: float, side: str = "both") -> pd.DataFrame:
+        inference, coef, tail = self.inference, self.coef.to_numpy(), limits.tail_of(level, side)
+        if inference.shrinks:
+            found = np.full((2, len(coef)), np.nan)
+        elif (edge := inference.boundary) is None:
+            found = wald.limits(coef, self._errors, tail, inference.covariance.df)
+            found = limits.finish(found, coef, side, None)
+        else:
+            found = boundary.limits(edge.geometry, coef, inference.basis, tail)
+            found = limits.finish(found, coef, side, edge.ranges)
+        return limits.as_frame(found, self.terms)
+
+    @float64()
+    def table(self, level: float) -> pd.DataFrame:
+        se, df = self.se, self.inference.covariance.df
+        statistic = self.test_statistics(se)
+        return limits.coefficient_table(self.coef, se, statistic, df, self.limits(level))
+
+    @property
+    def ratio(self) -> str | None:
+        """What exp(coef) is called, if it means something."""
+        link = self.predictor.loss.link
+        return None if link is None else LINKS[link].ratio
+
+    def exponentiated(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The estimates and limits of a table as ratios."""
+        with np.errstate(over="ignore"):
+            ratios = np.exp(table[["estimate", "lower", "upper"]])
+        return ratios.rename(columns={"estimate": self.ratio})
+
+    def with_base_levels(self, ratios: pd.DataFrame) -> pd.DataFrame:
+        """With a row of ones in its place for each factor's base level, marked in `base`."""
+        places, names = [], []
+        for factor in self.predictor.encoder.factors:
+            if None in factor.terms and len(factor.terms) > 1:
+                at = factor.terms.index(None)
+                neighbour = ratios.index.get_loc(factor.terms[at - 1 if at else 1])
+                places.append(neighbour + (0.25 if at else -0.25))
+                names.append(f"{factor.name}[T.{factor.levels[at]}]")
+        bases = pd.DataFrame(1.0, pd.Index(names, name="term"), ratios.columns).assign(base=True)
+        both = pd.concat([ratios.assign(base=False), bases][: 1 + bool(names)])
+        return both.iloc[np.argsort(np.r_[np.arange(len(ratios)), places], kind="stable")]
+
+    def constraint_tests(self, level: float) -> pd.DataFrame:
+        tested = self.inference.tested
+        if tested is None:
+            raise OptionError(
+                "Only a fit with constraints and no shrinking penalty has such tests."
+            )
+        adjusted = holm(tested.p_values)
+        columns = {"statistic": tested.statistics, "p_value": tested.p_values, "p_holm": adjusted}
+        rejected = adjusted < limits.tail_of(level, "lower")
+        index = pd.Index(tested.chains, name="chain")
+        return pd.DataFrame({**columns, "rejected": rejected}, index)
+
+    @property
+    def free_coef(self) -> pd.Series | None:
+        tested = self.inference.tested
+        return None if tested is None else self.by_term(tested.free, "free")

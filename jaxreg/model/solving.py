@@ -1,0 +1,76 @@
+"""Solves a specified model, or says in the user's own names why it has no estimate."""
+
+import jax
+import numpy as np
+
+from jaxreg.core.solution import Status
+from jaxreg.errors import ConvergenceError, SeparationError, listing, warn
+from jaxreg.inference.separation import SeparatedLevel, Separation, find_separation
+from jaxreg.inference.shortfall import at_optimum, shortfall
+from jaxreg.inference.solved import SolvedProblem
+from jaxreg.model.specification import Specification
+from jaxreg.penalties import Penalty
+from jaxreg.strategy.choice import Request, find_minimum
+from jaxreg.strategy.sgd_options import SGD
+
+
+def solve_model(
+    spec: Specification,
+    penalty: Penalty,
+    device: jax.Device,
+    solver: str | SGD = "auto",
+    start: np.ndarray | None = None,
+) -> tuple[SolvedProblem, float | None]:
+    """The minimum and, after SGD, how many standard errors from the optimum it stopped."""
+    problem = spec.with_penalty(penalty)
+    minimum = find_minimum(problem, Request(solver, start, spec.working, device))
+    relations = spec.user_relations(penalty)
+    solved = SolvedProblem(
+        problem, spec.working, minimum, spec.mean, spec.weight_scale, relations, spec.reported
+    ).at(problem, minimum)
+    optimum = at_optimum(solved)
+    if (separation := find_separation(optimum, lambda: spec.partitions)) is not None:
+        raise SeparationError(_explain(separation, solved, spec))
+    if not minimum.solution.converged:
+        raise ConvergenceError(
+            f"The solver did not converge for the loss {solved.loss.name!r}. "
+            + Status(int(minimum.solution.status)).message
+        )
+    if minimum.sgd is None:
+        return solved, None
+    if (distance := shortfall(solved, optimum)) > 1:
+        warn(
+            f"SGD stopped {distance:.3g} standard errors from the optimum. Raise max_epochs, "
+            "change learning_rate, or leave it out."
+        )
+    return solved, distance
+
+
+def _explain(separation: Separation, solved: SolvedProblem, spec: Specification) -> str:
+    firth = solved.loss.canonical and not solved.loss.free_dispersion
+    penalties = "penalty=jaxreg.firth() or jaxreg.ridge(...)" if firth else "jaxreg.ridge(...)"
+    if levels := separation.levels:
+        many = len(levels) > 1
+        return (
+            f"The data show separation by {f'{len(levels):,} levels' if many else 'a level'}, so "
+            f"{'their effects are' if many else 'its effect is'} infinite: "
+            f"{listing((_describe(level, solved) for level in levels), 20)}. Merge "
+            f"{'each' if many else 'it'} with another level, leave out its rows, bound its term "
+            f"with a constraint, or add a penalty: {penalties}."
+        )
+    moved = np.array(spec.sample.terms)[separation.directions.moves(solved.basis)]
+    names = f"the coefficients of {listing(moved, 20)}" if len(moved) else "some absorbed effects"
+    return (
+        f"The data show separation: the loss keeps falling as {names} grow without limit, so no "
+        "finite estimate exists. This happens when terms predict some rows perfectly, as does a "
+        "level with no events. Drop or merge those terms, bound them with constraints, or add a "
+        f"penalty: {penalties}."
+    )
+
+
+def _describe(level: SeparatedLevel, solved: SolvedProblem) -> str:
+    label = level.partition.labels[level.level]
+    label = label.item() if isinstance(label, np.generic) else label
+    rows = f"its {level.n_rows:,.0f} row{'' if level.n_rows == 1 else 's'}"
+    events = "no events" if level.side < 0 else "only events"
+    return f"{level.partition.name} = {label!r} has {events} in {rows}"

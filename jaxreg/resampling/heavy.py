@@ -1,0 +1,106 @@
+"""The units whose counts change a replicate's Hessian noticeably, and that change."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxreg.core.problem import Problem
+from jaxreg.inference.solved import SolvedProblem
+from jaxreg.linalg.bordered import Bordered
+from jaxreg.linalg.coordinates import Coordinates
+from jaxreg.linalg.design import Design
+from jaxreg.resampling.preparation import PreparedScheme
+from jaxreg.runtime.backend import Array, pad_rows, padded_size, pytree
+
+HEAVY = 1 / 40
+"""A direction can vanish from a replicate only if its units have more leverage than this."""
+MAX_TABLE_CELLS = 32_000_000
+"""Past this, the units' Hessians are not kept, and each replicate makes its own from the rows."""
+FEW_ROWS = 4096
+"""A Gram matrix of up to this many rows is cheaper from dense columns than from codes."""
+
+
+@pytree
+class HeavyUnits:
+    """With each unit's part of the Hessian, so that all the lanes take one matrix product."""
+
+    rows: Array
+    """One row of each unit."""
+    counts: Array
+    hessians: Array
+    """Shape (units, coefficients, coefficients)."""
+
+    def change(self, counts: Array) -> Bordered:
+        gains = counts[self.rows].astype(self.counts.dtype) / self.counts - 1
+        flat = gains @ self.hessians.reshape(len(gains), -1)
+        return Bordered.of(flat.reshape(self.hessians.shape[1:]))
+
+
+@pytree
+class HeavyRows:
+    rows: Array
+    counts: Array
+    design: Design
+    weights: Array
+    """Each row's weight in the Hessian, at its count in the fit."""
+
+    def change(self, counts: Array) -> Bordered:
+        return self.design.gram((counts[self.rows] / self.counts - 1) * self.weights)
+
+
+def unit_leverage(solved: SolvedProblem, prepared: PreparedScheme, norms: np.ndarray) -> np.ndarray:
+    """Of what is left out with each row, given `x @ inv(H) @ x` for each."""
+    problem, curvature = solved.problem, np.abs(solved.row_curvature)
+    # A row that is flat at the fit may not be so in a replicate, so it counts as average.
+    leverage = problem.shares * np.maximum(curvature, problem.shares @ curvature) * norms
+    for groups in prepared.together:
+        leverage = np.maximum(leverage, np.bincount(groups, leverage)[groups])
+    return leverage if prepared.together else leverage / problem.counts
+
+
+def find_heavy(
+    solved: SolvedProblem, prepared: PreparedScheme, local: Problem, coordinates: Coordinates
+) -> HeavyUnits | HeavyRows | None:
+    """`local` is the problem in these coordinates, which for a dense design are whitened."""
+    problem, design, alike = solved.problem, solved.problem.design, prepared.alike
+    if design.is_dense:
+        whitened = local.design.matrix()[: problem.n_rows]
+        norms = np.einsum("ij,ij->i", whitened, whitened).astype(float)
+    else:
+        # The solver gives each level its own curvature, so only the border's leverage counts.
+        curvature = solved.free_curvature
+        norms = design.leverage(replace(curvature, reciprocal=0 * curvature.reciprocal))
+    heavy = unit_leverage(solved, prepared, norms) > HEAVY
+    if not heavy.any():
+        return None
+    if design.n_levels:
+        # A heavy row may be so only against the few others in its level.
+        levels = design.level_codes()
+        thin = unit_leverage(solved, prepared, np.append(curvature.reciprocal, 0)[levels]) > HEAVY
+        heavy |= thin & np.isin(levels, levels[heavy])
+    rows, weights = np.flatnonzero(heavy), problem.shares * solved.row_curvature
+    _, firsts, units = np.unique(rows if alike is None else alike[rows], True, True)
+    size, p = padded_size(len(firsts)), problem.n_coef
+    if design.is_dense and size * p * p <= MAX_TABLE_CELLS:
+        hessians = _unit_hessians(whitened[rows], weights[rows], units, size)
+        rows = pad_rows(rows[firsts], size)
+        return HeavyUnits(rows, problem.counts[rows].astype(hessians.dtype), hessians)
+    size, own = padded_size(len(rows)), design.take(rows)
+    own = own.with_dense_border() if len(rows) <= FEW_ROWS else own
+    own, weights = (
+        own.for_device(coordinates, size, np.float64)[1],
+        pad_rows(weights[rows], size, 0),
+    )
+    rows = pad_rows(rows, size)
+    return HeavyRows(rows, problem.counts[rows], own, weights)
+
+
+def _unit_hessians(X: np.ndarray, weights: np.ndarray, units: np.ndarray, size: int) -> np.ndarray:
+    weighted = X * weights[:, None].astype(X.dtype)
+    hessians = np.zeros((size, X.shape[1], X.shape[1]), X.dtype)
+    if units.max() + 1 == len(X):
+        hessians[units] = weighted[:, :, None] * X[:, None, :]
+    else:
+        members = np.split(np.argsort(units), np.cumsum(np.bincount(units))[:-1])
+        hessians[: len(members)] = [weighted[inside].T @ X[inside] for inside in members]
+    return hessians

@@ -1,0 +1,107 @@
+"""Finds the devices that a user asks for, and joins the processes of a run on several hosts."""
+
+import functools
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreg.errors import DeviceError, check_choice
+from jaxreg.runtime.backend import Tree, pad_rows
+
+CPU_BUDGET = 600_000_000
+"""Bytes of working memory for all the chunks that run at once on a CPU."""
+CPU_BUDGET_A_ROW = 100
+"""More for each row, so that a chunk of many rows has enough lanes for vector instructions."""
+DEVICE_SHARE = 0.6
+"""Of a card's free memory. The rest allows for XLA's temporaries and for fragmentation."""
+
+
+def find_devices(device: Any) -> list[jax.Device]:
+    """This process's devices for None (JAX's default), "cpu", "gpu", or JAX devices."""
+    device = jax.default_device.value if device is None else device
+    if device is None:
+        return jax.local_devices()
+    if isinstance(device, str):
+        check_choice("device", device, ("cpu", "gpu", "tpu"))
+        try:
+            return jax.local_devices(backend=device)
+        except RuntimeError:
+            raise DeviceError(
+                f"JAX finds no {device.upper()}. For an NVIDIA card, install its driver and the "
+                'cuda extra (pip install ".[cuda]" in the jaxreg folder), or use device="cpu".'
+            ) from None
+    given = list(device) if isinstance(device, Sequence) else [device]
+    if not all(isinstance(one, jax.Device) for one in given):
+        raise DeviceError(f'device must be "cpu", "gpu" or JAX devices, not {device!r}.')
+    local = [one for one in given if one.process_index == jax.process_index()]
+    if not local:
+        raise DeviceError("None of the given devices belongs to this process.")
+    return local
+
+
+def on_host() -> AbstractContextManager[Any]:
+    """A context in which a compiled function of NumPy arrays runs on the CPU.
+
+    Left alone it would run on JAX's default device, which may be a GPU that was not asked for.
+    """
+    return jax.default_device(_host())
+
+
+@functools.cache
+def _host() -> jax.Device | None:
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS may leave the CPU out.
+        return None
+
+
+def describe(devices: Sequence[jax.Device]) -> str:
+    """Such as "cpu", "4 x gpu (NVIDIA H100)" or "cpu in each of 2 processes"."""
+    first = devices[0]
+    text = first.platform + ("" if first.platform == "cpu" else f" ({first.device_kind})")
+    text = f"{len(devices)} x {text}" if len(devices) > 1 else text
+    return text + (
+        f" in each of {jax.process_count()} processes" if jax.process_count() > 1 else ""
+    )
+
+
+def memory_budget(device: jax.Device, n_rows: int) -> int:
+    """The bytes that chunks may use on a device."""
+    stats = device.memory_stats()
+    if not stats:
+        return CPU_BUDGET + CPU_BUDGET_A_ROW * n_rows
+    return int(DEVICE_SHARE * (stats["bytes_limit"] - stats["bytes_in_use"]))
+
+
+def join_processes(coordinator: str | None, n_processes: int | None, index: int | None) -> None:
+    """Start `jax.distributed`. What is not given comes from SLURM or Open MPI."""
+    try:
+        # Left alone, the coordinator would listen on every interface.
+        jax.distributed.initialize(
+            coordinator, n_processes, index, coordinator_bind_address=coordinator
+        )
+    except (ValueError, RuntimeError) as error:
+        raise DeviceError(
+            f"The processes could not be joined: {error} Outside SLURM, give --coordinator, "
+            "--processes and --process-id."
+        ) from None
+
+
+def from_all_processes(local: Tree, lengths: Sequence[int] | None = None) -> Tree:
+    """Each leaf's rows from every process, in order. Process i has `lengths[i]`, or one."""
+    if jax.process_count() == 1:
+        return local
+    from jax.experimental.multihost_utils import process_allgather
+
+    lengths = lengths or [1] * jax.process_count()
+
+    def gathered(leaf: np.ndarray) -> np.ndarray:
+        if not leaf.size:
+            return np.zeros((sum(lengths), *leaf.shape[1:]), leaf.dtype)
+        parts = process_allgather(pad_rows(leaf, max(lengths), 0))
+        return np.concatenate([part[:length] for part, length in zip(parts, lengths)])
+
+    return jax.tree.map(gathered, local)

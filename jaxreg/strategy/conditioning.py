@@ -1,0 +1,189 @@
+"""Changes dense columns into well-conditioned working ones, and finds the redundant terms."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreg.core.direct import Moments
+from jaxreg.linalg.blocks import blocks
+from jaxreg.linalg.bordered import Bordered
+from jaxreg.linalg.coordinates import Coordinates
+from jaxreg.linalg.dense import STREAM_CELLS, Dense, block_gram, cache_height, column_squares
+from jaxreg.linalg.design import Design
+from jaxreg.linalg.matrices import Matrix
+from jaxreg.linalg.small import exceeds
+
+WELL_CONDITIONED = 1e-5
+"""Above this least eigenvalue of the scaled Gram matrix, normal equations keep 11 digits."""
+RANK_TOLERANCE = 1e-11
+"""On unit, uncentred columns. NIST's Filip polynomial, which has full rank, is at 6e-10."""
+CLEAR = 1e4
+"""A quantity this many times its tolerance is surely not rounding error."""
+PROBE_ROWS = 256
+"""A typical value of a column is taken from about this many evenly spaced rows."""
+
+
+class WorkingDesign(NamedTuple):
+    """The design that the solvers see, and the way back to the user's terms."""
+
+    design: Design
+    coordinates: Coordinates
+    """From the working coefficients to those of the terms. A redundant term's row is zero."""
+    redundant: np.ndarray
+    """Whether each term was left out."""
+    entangled: np.ndarray
+    """Those, and the terms that they are combinations of."""
+    constant: np.ndarray | None
+    """The coefficients that make `X @ coef` equal 1, if the model has an intercept."""
+    centred: Matrix
+    """The numeric columns less a typical value, or sparse as they came. Dummies still show."""
+    moments: Moments | None = None
+    """Only for the squared loss."""
+
+
+def condition(
+    columns: np.ndarray,
+    intercept: bool,
+    shares: np.ndarray,
+    rounding: np.ndarray,
+    ridge: np.ndarray | None = None,
+    target: np.ndarray | None = None,
+) -> WorkingDesign:
+    """Centre the columns and, only if they are nearly dependent, whiten them by QR.
+
+    An intercept stays the first column, and stays a column of ones.
+
+    Args:
+        columns: the design without its intercept, shape (rows, columns).
+        shares: each row's weight, summing to 1.
+        rounding: the relative precision in which each column was given.
+        ridge: for a penalised fit, the root of each term's ridge strength. Every term is then
+            kept, since the penalty decides between those that are redundant.
+        target: for the squared loss, y less the offset.
+    """
+    n, p = len(columns), columns.shape[1] + intercept
+    centre = typical_values(columns) if intercept else np.zeros(p)
+    basis, shift = np.eye(p), np.r_[[0.0] * intercept, centre]
+    basis[:1] -= shift
+    tolerance = np.maximum(RANK_TOLERANCE, 2 * np.r_[[0.0] * intercept, rounding])
+    none, design = np.zeros(p, bool), Dense(X := np.empty((n, p)))
+    constant = np.eye(1, p)[0] if intercept else None
+    plain = WorkingDesign(design, Coordinates.linear(basis), none, none, constant, X)
+
+    def fill(rows: slice) -> np.ndarray:
+        block = X[rows]
+        block[:, :intercept] = 1
+        np.subtract(columns[rows], centre, out=block[:, intercept:])
+        return block
+
+    if target is not None:
+        plain = plain._replace(moments=(moments := _moments(fill, design, shares, target)))
+        grams = iter([moments.hessian.corner / 2])
+    else:
+        squares = design.over_blocks(lambda rows: column_squares(fill(rows)), cache_height(p))
+        grams = _grams(X, shares, squares)
+    if ridge is not None and not ridge.any():
+        return plain
+    if any(_well_conditioned(gram, shift, tolerance) for gram in grams):
+        return plain
+
+    R = _triangle(X, shares)
+    if ridge is None:
+        redundant, entangled = _dependence(R + np.outer(R[:, 0], shift), tolerance)
+    else:
+        R, redundant, entangled = np.vstack([R, np.diag(ridge)]), none, none
+    whiten = np.zeros((p, p - redundant.sum()))
+    whiten[~redundant] = np.linalg.inv(np.linalg.qr(R[:, ~redundant], mode="r"))
+    if intercept:
+        whiten[0, 0], constant = 1, np.eye(1, whiten.shape[1])[0]
+    whitened, coordinates = Dense(design.matvec(whiten)), Coordinates.linear(basis @ whiten)
+    return WorkingDesign(whitened, coordinates, redundant, entangled, constant, X)
+
+
+def typical_values(columns: np.ndarray) -> np.ndarray:
+    """Medians, so that dummy columns keep their zeros and an outlier moves nothing."""
+    probe = np.sort(columns[:: max(1, len(columns) // PROBE_ROWS)], axis=0)
+    return probe[len(probe) // 2].astype(float)
+
+
+def in_row_space(
+    columns: np.ndarray, intercept: bool, scale: np.ndarray, constraints: np.ndarray
+) -> WorkingDesign:
+    """The design of a ridge fit with more columns than rows, with about one column for each row.
+
+    In the units of the penalty, `coef * scale`, a move that changes no row and no constraint only
+    adds to the penalty. So the minimum is in the span of those rows, for any weights and strength.
+    `scale` has an entry for each column, and `constraints` a column for each term.
+    """
+    centre = typical_values(columns) if intercept else np.zeros(len(scale))
+    centred = columns - centre
+    held = constraints[:, intercept:] - (constraints[:, :1] * centre if intercept else 0)
+    span = np.linalg.qr((np.vstack([centred, held]) / scale).T)[0] / scale[:, None]
+    X, basis, constant = centred @ span, span, None
+    if intercept:
+        X, constant = np.c_[np.ones(len(X)), X], np.eye(1, span.shape[1] + 1)[0]
+        basis = np.vstack([np.r_[1, -centre @ span], np.c_[np.zeros(len(span)), span]])
+    none = np.zeros(len(basis), bool)
+    return WorkingDesign(Dense(X), Coordinates.linear(basis), none, none, constant, X[:, :0])
+
+
+def _moments(
+    fill: Callable[[slice], np.ndarray], design: Dense, shares: np.ndarray, target: np.ndarray
+) -> Moments:
+    """Fill X, and take the products of each block while it is in cache."""
+
+    def sums(rows: slice) -> tuple[Any, ...]:
+        block, weighted = fill(rows), shares[rows] * target[rows]
+        return block_gram(block, shares[rows]), np.dot(weighted, block), weighted @ target[rows]
+
+    # With so many calls for each block, short ones would leave the threads waiting for each other.
+    gram, cross, total = design.over_blocks(sums, cache_height(design.n_coef, STREAM_CELLS))
+    return Moments(Bordered.of(2 * gram), 2 * cross, 2 * total)
+
+
+def _grams(X: np.ndarray, shares: np.ndarray, squares: np.ndarray) -> Iterator[np.ndarray]:
+    """Gram matrices, the cheaper first. If any is well conditioned, so is X."""
+    stride = len(X) // max(8192, 16 * X.shape[1])
+    if stride > 1:
+        part = Dense(X[::stride]).gram(shares[::stride] / shares[::stride].sum()).corner
+        # Some rows speak for all only if the others hold no outlier, in a column or in weight.
+        if (squares / len(X) <= 10 * np.diag(part)).all() and shares.max() <= 100 * shares.min():
+            yield part
+    yield Dense(X).gram(shares).corner
+
+
+def _well_conditioned(gram: np.ndarray, shift: np.ndarray, tolerance: np.ndarray) -> bool:
+    norms = np.sqrt(np.diag(gram))
+    varied = bool((norms > CLEAR * tolerance * np.abs(shift)).all())
+    return varied and exceeds(gram / np.outer(norms, norms), WELL_CONDITIONED)
+
+
+def _triangle(X: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """R of the QR factorisation of the weighted rows."""
+    R: Any = np.empty((0, X.shape[1]))
+    for rows in blocks(len(X), cache_height(X.shape[1])):
+        R = np.linalg.qr(np.vstack([R, X[rows] * np.sqrt(shares[rows, None])]), mode="r")
+    return R
+
+
+def _dependence(R: np.ndarray, tolerance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From the left, as R does, the columns that are combinations of those kept before them."""
+    p = R.shape[1]
+    norms = np.linalg.norm(R, axis=0)
+    units = R / np.where(norms > 0, norms, 1)
+    redundant, entangled = np.zeros(p, bool), np.zeros(p, bool)
+    # Row k of `axes` is an orthonormal direction, and row k of `recipes` makes it from columns.
+    axes, recipes, rank = np.zeros((len(R), len(R))), np.zeros((len(R), p)), 0
+    for j in range(p):
+        rest, recipe = units[:, j], np.eye(1, p, j)[0]
+        for _ in range(2):  # Gram-Schmidt keeps its digits if it is done twice.
+            along = axes[:rank] @ rest
+            rest, recipe = rest - along @ axes[:rank], recipe - along @ recipes[:rank]
+        size = np.linalg.norm(rest)
+        if size > np.linalg.norm(recipe * tolerance):
+            axes[rank], recipes[rank], rank = rest / size, recipe / size, rank + 1
+        else:
+            redundant[j] = True
+            entangled |= np.abs(recipe) > CLEAR * tolerance[j]
+    return redundant, entangled

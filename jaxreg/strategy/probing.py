@@ -1,0 +1,88 @@
+"""Finds out by evaluation what kind of loss this is: convex, defined everywhere, or two lines."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.core.problem import Problem
+from jaxreg.errors import LossError
+from jaxreg.runtime.backend import first_column
+
+PROBED_ROWS = 4
+DISTANCES = np.geomspace(1e-6, 1e6, 56) * 1.0123
+"""From y, in its standard deviations. None is round, so that none falls on a kink."""
+LINK_SCALE = np.linspace(-20.3, 20.1, 64)
+"""Values of `eta` for a loss whose `eta` is not on the scale of y."""
+NOISE = 1e-6
+"""A fall in slope or a negative curvature that is below this share may be rounding error."""
+NUDGE = 1e-7
+"""A relative move off a point, since a loss such as abs(r)**1.5 has no curvature at r = 0."""
+
+
+class LossShape(NamedTuple):
+    convex: bool = True
+    everywhere: bool = True
+    """No probe made the loss NaN."""
+    hinge: tuple[float, float] | None = None
+    """If the loss is two lines that meet at `eta = y`, their slopes."""
+
+
+def probe(problem: Problem) -> LossShape:
+    """Evaluate the loss for a few rows, from very near `y` and 0 to very far from them."""
+    if problem.kernel.loss.regular:
+        return LossShape()
+    y = problem.y[:: max(1, problem.n_rows // PROBED_ROWS)][:PROBED_ROWS]
+    centres = first_column(y)
+    spread = np.std(problem.y[:: max(1, problem.n_rows // 256)]) or 1.0
+    steps = np.r_[-DISTANCES, DISTANCES]
+    eta = np.r_[(centres[:, None] + spread * steps).ravel(), LINK_SCALE]
+    rows = np.r_[np.repeat(np.arange(len(y)), len(steps)), np.arange(len(LINK_SCALE)) % len(y)]
+    terms = problem.kernel.rows(eta, y[rows], problem.settings)
+    if not terms.slope.any():
+        _refuse_flat(problem, eta)
+
+    finite = np.isfinite(terms.curvature) & np.isfinite(terms.value)
+    bent_down = terms.curvature[finite] < -NOISE * np.median(np.abs(terms.curvature[finite]))
+    convex = not bent_down.any() and all(
+        _rises(eta[kept], terms.slope[kept])
+        for kept in (finite & (rows == k) for k in range(len(y)))
+    )
+    side = np.sign(eta - centres[rows])
+    below, above = np.unique(terms.slope[side < 0]), np.unique(terms.slope[side > 0])
+    two_lines = y.ndim == 1 and len(below) == len(above) == 1 and below[0] < 0 < above[0]
+    hinge = (float(below[0]), float(above[0])) if two_lines else None
+    return LossShape(convex, not np.isnan(terms.value).any(), hinge)
+
+
+def _refuse_flat(problem: Problem, eta: np.ndarray) -> None:
+    """The probed rows have no slope. Refuse the loss if the other rows have none either."""
+    if not any(problem.terms(np.full(problem.n_rows, at)).slope.any() for at in eta[::16]):
+        raise LossError(
+            f"The loss {problem.kernel.loss.name!r} is flat in eta: its derivative is zero "
+            "everywhere, so every fit is as good as any other. It must use eta, and not only "
+            "through steps such as round, sign or a comparison."
+        )
+
+
+def _rises(eta: np.ndarray, slope: np.ndarray) -> bool:
+    """Whether the slope never falls. It can do so at a kink, which no curvature shows."""
+    if not len(eta):
+        return True
+    slope = slope[np.argsort(eta)]
+    typical = min(np.median(np.abs(slope)), 1)
+    return not (np.diff(slope) < -NOISE * (np.abs(slope[1:]) + typical / 1000)).any()
+
+
+def check_derivatives(problem: Problem, eta: np.ndarray) -> None:
+    """Refuse a loss whose derivative is not finite where its value is."""
+    terms = problem.terms(eta + NUDGE * (1 + np.abs(eta)))
+    bad = np.isfinite(terms.value) & ~(np.isfinite(terms.slope) & np.isfinite(terms.curvature))
+    if bad.any():
+        row = int(np.argmax(bad))
+        raise LossError(
+            f"The loss {problem.kernel.loss.name!r} has a finite value but a non-finite derivative "
+            f"at eta = {eta[row]:.4g}, y = {problem.y[row]}. The usual cause is jnp.where: both "
+            "branches are differentiated, so a log, root or division that fails in the unused one "
+            "spoils the result. Make the input safe too: "
+            "jnp.where(ok, jnp.log(jnp.where(ok, x, 1.0)), 0.0)."
+        )

@@ -1,0 +1,60 @@
+"""Finds the terms of a structured design that are combinations of the terms before them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.linalg.bordered import Bordered
+from jaxreg.linalg.curvature import eliminate
+from jaxreg.linalg.small import diagonal_scale, exceeds
+
+NULL = 1e-11
+"""An eigenvalue of a Gram matrix with a unit diagonal that is below this counts as zero."""
+SOUND = 1e-8
+"""Above this least eigenvalue, standard errors from the normal equations keep seven digits."""
+INVOLVED = 1e-5
+"""A term is part of a dependence if it has this share of the largest part. Errors are far less."""
+
+
+class NullSpace(NamedTuple):
+    """The coefficients that a Gram matrix maps to zero."""
+
+    vectors: np.ndarray
+    """Shape (coefficients, k)."""
+    empty_levels: np.ndarray
+    """Each of these levels is one more."""
+    is_sound: bool
+    """Whether the rest of the space is well enough conditioned."""
+
+
+def null_space(gram: Bordered, scale: np.ndarray | None = None) -> NullSpace:
+    """`scale` is the size of each column of the border, if the diagonal does not show it."""
+    schur, means, reciprocal = eliminate(gram)
+    scale = diagonal_scale(gram.corner) if scale is None else scale
+    unit, empty = schur / np.outer(scale, scale), np.flatnonzero(reciprocal == 0)
+    if exceeds(unit, SOUND):
+        return NullSpace(np.zeros((gram.n_border + gram.n_levels, 0)), empty, True)
+    values, vectors = np.linalg.eigh(unit)
+    border = vectors[:, values < NULL] / scale[:, None]
+    is_sound = not ((values >= NULL) & (values < SOUND)).any()
+    return NullSpace(np.vstack([border, -means @ border]), empty, is_sound)
+
+
+def dependent_terms(
+    vectors: np.ndarray, sizes: np.ndarray, order: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The terms to leave out, and all those that are part of a dependence.
+
+    `vectors` spans the null space over the terms, shape (terms, k), and `sizes` has the norm of
+    each term's column. Taking the terms in `order` and dropping each that adds nothing is the same
+    as dropping the last term of each vector, once they are in echelon form.
+    """
+    redundant, entangled = np.zeros((2, len(order)), bool)
+    rest = (vectors * np.where(sizes > 0, sizes, 1)[:, None])[order].T
+    while len(rest):
+        rest = rest / np.abs(rest).max(axis=1, keepdims=True)
+        involved = np.flatnonzero(np.abs(rest).max(axis=0) > INVOLVED)
+        last, pivot = involved[-1], np.abs(rest[:, involved[-1]]).argmax()
+        redundant[order[last]] = entangled[order[involved]] = True
+        rest = np.delete(rest - np.outer(rest[:, last] / rest[pivot, last], rest[pivot]), pivot, 0)
+    return redundant, entangled

@@ -1,0 +1,175 @@
+"""Chooses how the design is held, by what it would cost, and refuses one that is too large."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.core.direct import Moments
+from jaxreg.data.matrix import ModelMatrix
+from jaxreg.errors import DataError
+from jaxreg.linalg.bordered import Bordered
+from jaxreg.linalg.matrices import Matrix, dense, has_entries
+from jaxreg.strategy import rank
+from jaxreg.strategy.assembly import Layout, assemble, find_elimination
+from jaxreg.strategy.conditioning import WorkingDesign, condition, in_row_space
+from jaxreg.strategy.sizes import mean_squares
+
+STRUCTURE_PAYS = 20_000_000
+"""Below this many rows times columns squared, a dense fit costs less than assembling another."""
+COLUMNS_A_FACTOR = 3
+"""A factor's share of a joint code costs as much as this many dense columns."""
+DENSE_SHARE = 0.2
+"""A sparse matrix with more of its cells filled is faster dense."""
+MAX_COLUMNS = 20_000
+MAX_BORDER = 5_000
+"""The Hessian of this many columns takes 200 MB. More are allowed only with as many dense rows."""
+MAX_EDGE_CELLS = 200_000_000
+"""The levels of the eliminated factor times the other columns. A fit holds a few such matrices."""
+MAX_REPAIR_CELLS = 200_000_000
+"""An ill-conditioned structured design is made dense, for QR, if it has no more cells than this."""
+
+
+class Demands(NamedTuple):
+    """What the rest of the problem asks of the design. Arrays have an entry for each term."""
+
+    intercept: bool
+    penalty_scale: np.ndarray | None = None
+    """For a fit with a ridge or a lasso: what a coefficient is multiplied by in it, or 0."""
+    ridge: float = 0.0
+    lasso: bool = False
+    constraints: Matrix | None = None
+    """Shape (relations, terms)."""
+    allows_levels: bool = True
+    """Whether the solver can work with an eliminated factor."""
+    n_absorbed: int = 0
+    """So many of the last terms are absorbed effects, which are kept before any other."""
+
+
+def working_design(
+    matrix: ModelMatrix,
+    demands: Demands,
+    shares: np.ndarray,
+    rounding: np.ndarray,
+    target: np.ndarray | None = None,
+) -> WorkingDesign:
+    """The arguments are those of `condition`."""
+    n, intercept, scale = len(matrix), demands.intercept, demands.penalty_scale
+    p = matrix.width + intercept
+    ridge = None if scale is None else np.sqrt(demands.ridge) * scale
+    penalized = np.zeros(p, bool) if scale is None else scale > 0
+    layout = Layout(intercept, np.ones(p, bool), _in_border(demands, penalized), penalized, ridge)
+    if demands.n_absorbed or _suits_structure(matrix):
+        _check_structured(matrix, layout)
+        working, is_sound = _structured(matrix, layout, demands, shares, rounding, target)
+        if is_sound or demands.n_absorbed or n * p > MAX_REPAIR_CELLS or p > MAX_BORDER:
+            return working
+    if p > MAX_COLUMNS + intercept:
+        raise DataError(f"The model has {p:,} columns, past the limit of {MAX_COLUMNS:,}.")
+    if scale is not None and not demands.lasso and p > 2 * n:
+        held = np.zeros((0, p)) if demands.constraints is None else dense(demands.constraints)
+        if 2 * len(held) < p:
+            return in_row_space(matrix.dense(), intercept, scale[intercept:], held)
+    if p > max(n, MAX_BORDER):
+        raise DataError(
+            f"The model has {p:,} columns and only {n:,} rows. Past {MAX_BORDER:,} columns, that "
+            "needs a ridge penalty."
+        )
+    found = condition(matrix.dense(), intercept, shares, rounding, ridge, target)
+    if not matrix.coded:
+        return found
+    # The dummies of a formula's factors are known as such, and need not be guessed.
+    return found._replace(centred=found.centred[:, matrix.positions + intercept])
+
+
+def _suits_structure(matrix: ModelMatrix) -> bool:
+    n, n_numeric = matrix.numeric.shape
+    if n * matrix.width**2 < STRUCTURE_PAYS:
+        return False
+    if not isinstance(matrix.numeric, np.ndarray):
+        return matrix.numeric.nnz < DENSE_SHARE * n * n_numeric and matrix.width <= max(
+            n, MAX_BORDER
+        )
+    coded = matrix.width - n_numeric
+    return coded > COLUMNS_A_FACTOR * len(matrix.coded) and 2 * coded > n_numeric
+
+
+def _in_border(demands: Demands, penalized: np.ndarray) -> np.ndarray:
+    found = (penalized & demands.lasso) | (not demands.allows_levels)
+    if demands.constraints is not None:
+        found |= has_entries(demands.constraints.T)
+    return found
+
+
+def _check_structured(matrix: ModelMatrix, layout: Layout) -> None:
+    elimination = find_elimination(matrix, layout)
+    n_levels = 0 if elimination is None else len(elimination.terms)
+    border = len(layout.kept) - n_levels
+    limit = MAX_BORDER if matrix.coded else MAX_COLUMNS + 1
+    if border <= limit and border * n_levels <= MAX_EDGE_CELLS:
+        return
+    others = [part for part in matrix.coded if elimination is None or part is not elimination.part]
+    widest = max(others, key=lambda part: part.coding.shape[0], default=None)
+    most = min(limit, MAX_EDGE_CELLS // max(n_levels, 1))
+    if elimination is not None:
+        problem = f"Beside the {n_levels + 1:,} levels of {elimination.part.term!r}, the model has"
+    else:
+        problem = "The model has"
+    problem += f" {border:,} columns, past the limit of {most:,}."
+    if widest is not None:
+        problem += f" The term {widest.term!r} has {widest.coding.shape[0]:,} levels."
+        problem += " Only one factor may be larger than the limit, in treatment coding and"
+        problem += " without a lasso or SGD. Group the levels of the others, or leave them out."
+    raise DataError(problem)
+
+
+def _order(demands: Demands, n_terms: int) -> np.ndarray:
+    """The terms, from the one that is kept before all others to the one that is dropped first."""
+    first, last = int(demands.intercept), n_terms - demands.n_absorbed
+    return np.r_[np.arange(first), np.arange(last, n_terms), np.arange(first, last)]
+
+
+def _structured(
+    matrix: ModelMatrix,
+    layout: Layout,
+    demands: Demands,
+    shares: np.ndarray,
+    rounding: np.ndarray,
+    target: np.ndarray | None,
+) -> tuple[WorkingDesign, bool]:
+    """The design without its redundant terms, and whether it is well enough conditioned."""
+    working = assemble(matrix, layout, shares, rounding)
+    if demands.penalty_scale is not None and not demands.n_absorbed:
+        return working, True
+    design, basis = working.design, working.coordinates.basis
+    gram = design.gram(shares)
+    null = rank.null_space(
+        gram if demands.penalty_scale is None else _pinned(gram, working, layout)
+    )
+    if null.vectors.size or len(null.empty_levels):
+        # An empty level is one term, unless it is the baseline, which involves them all.
+        of_levels = basis.tocsc()[:, design.n_border + null.empty_levels]
+        alone = np.diff(of_levels.indptr) == 1
+        vectors = np.hstack([basis @ null.vectors, dense(of_levels[:, ~alone])])
+        vectors[empty := of_levels[:, alone].indices] = 0
+        sizes = np.sqrt(np.r_[[1.0] * layout.intercept, mean_squares(matrix, layout.intercept)])
+        redundant, entangled = rank.dependent_terms(vectors, sizes, _order(demands, len(sizes)))
+        redundant[empty] = entangled[empty] = True
+        layout = layout._replace(kept=~(working.redundant | redundant))
+        entangled |= working.entangled
+        working, is_sound = _structured(matrix, layout, demands, shares, rounding, target)
+        return working._replace(entangled=working.entangled | entangled), is_sound
+    if target is not None:
+        weighted = 2 * shares * target
+        moments = Moments(gram * 2, design.rmatvec(weighted), weighted @ target)
+        working = working._replace(moments=moments)
+    return working, null.is_sound
+
+
+def _pinned(gram: Bordered, working: WorkingDesign, layout: Layout) -> Bordered:
+    """The Gram matrix with more on the diagonal of each coefficient that a penalty holds."""
+    held = has_entries(working.coordinates.basis[layout.penalized].T)
+    diagonal = gram.main_diagonal()
+    extra = held * np.where(diagonal > 0, diagonal, 1)
+    corner = gram.corner + np.diag(extra[: gram.n_border])
+    return replace(gram, corner=corner, diagonal=gram.diagonal + extra[gram.n_border :])

@@ -1,0 +1,60 @@
+"""A sensible point to start from, for a loss that gives none."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxreg.core import derivatives
+from jaxreg.core.direct import LeastSquares
+from jaxreg.core.interior import InteriorPoint
+from jaxreg.core.problem import Problem
+from jaxreg.errors import LossError
+from jaxreg.runtime.backend import first_column
+from jaxreg.strategy.probing import LossShape
+
+
+def starting_point(problem: Problem, shape: LossShape, constant: np.ndarray | None) -> np.ndarray:
+    """The best constant under the usual links, or a regression of y itself if that is better.
+
+    `constant` holds the coefficients that make `X @ coef` equal 1, if the model has an intercept.
+    """
+    y, loss = first_column(problem.y), problem.kernel.loss
+    plain = replace(problem, relations=None, penalties=problem.quadratics)
+    zero, ones = plain.start_at(np.zeros(problem.n_coef)), np.ones(len(y))
+    if constant is None:
+        constant = LeastSquares().minimize(replace(plain, y=ones, offset=0 * y), zero).coef
+        ones = plain.design.matvec(constant)
+    candidates = [best_level(plain, ones) * constant]
+    if loss.exponential_family:
+        return candidates[0]
+    regression = LeastSquares().minimize(replace(plain, y=y), zero)
+    if loss.estimate is not None:
+        return regression.coef
+    candidates.append(regression.coef)
+    if not shape.convex:
+        # Outliers pull least squares into the wrong valley, but not the median regression.
+        candidates.append(InteriorPoint((-1.0, 1.0)).minimize(replace(plain, y=y), regression).coef)
+    values = [derivatives.objective(plain, coef) for coef in candidates]
+    return candidates[int(np.argmin(np.nan_to_num(values, nan=np.inf, posinf=np.inf)))]
+
+
+def best_level(problem: Problem, ones: np.ndarray) -> float:
+    """The multiple of `ones` that gives the least loss, among those that a usual link suggests."""
+    shares, offset, loss = problem.shares, problem.offset, problem.kernel.loss
+    mean, shift, top = shares @ first_column(problem.y), shares @ offset, offset.max()
+    log_rate = np.log(mean) - (top + np.log(shares @ np.exp(offset - top)) if offset.any() else 0)
+    logit = np.log(mean / (1 - mean))
+    by_link = {"identity": mean - shift, "log": log_rate, "logit": logit - shift}
+    level = by_link.get(str(loss.link), np.nan) if loss.exponential_family else np.nan
+    if np.isfinite(level):
+        return float(level)
+    levels = np.array([0, log_rate, *(x - shift for x in (mean, logit, 1 / mean, 1, -1 / mean))])
+    levels = levels[np.isfinite(levels)]
+    totals = np.array([shares @ problem.terms(offset + level * ones).value for level in levels])
+    if not np.isfinite(totals).any():
+        bad = np.argmax(~np.isfinite(problem.terms(offset + ones).value))
+        raise LossError(
+            f"The loss {loss.name!r} is not finite at any usual starting point, for "
+            f"instance where y = {problem.y[bad]}. Check that y is in its range, or give start=."
+        )
+    return float(levels[np.argmin(np.where(np.isfinite(totals), totals, np.inf))])
