@@ -19,14 +19,17 @@ from jaxreg.core.relations import Relations
 from jaxreg.core.solution import Solution, Status
 from jaxreg.core.step import project
 from jaxreg.errors import DataError, LossError, OptionError
+from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.curvature import factorize
 from jaxreg.linalg.dense import Dense
+from jaxreg.linalg.small import diagonal_scale, principal_axes, triangle
 from jaxreg.losses import as_loss
 from jaxreg.losses.checks import check_columns
 from jaxreg.losses.definition import RowFunction
 from jaxreg.losses.kernel import has_curvature, inline_kernel
-from jaxreg.runtime.backend import Array, first_column
+from jaxreg.runtime.backend import Array, epsilon, first_column
 from jaxreg.strategy.choice import ACCURACY, PERFECT_FIT, SETTINGS_TOLERANCE
+from jaxreg.strategy.conditioning import RANK_TOLERANCE
 
 SINGLE_ACCURACY, SINGLE_SETTINGS_TOLERANCE = 1e-2, 1e-4
 """For float32, whose rounding a fit's tolerances are below. The last step leaves its square."""
@@ -35,6 +38,8 @@ TAIL_STRETCH = 0.5
 it changes nothing."""
 ANY_STEP = 1e15
 """An accuracy that every step is within, so that Newton takes one and stops."""
+RANK_ROUNDING = 100
+"""Of unit columns, a singular value below so many units of the last place is rounding error."""
 CONSTRAINT_ROUNDING = 1e3
 """A constraint may be past its bound by the root of so many units of the last place."""
 
@@ -76,13 +81,14 @@ def solve(
         constraints: `(G, h)` for `G @ coef <= h`.
         start: coefficients to start from, which need not meet the constraints.
     """
-    chosen, X = as_loss(loss), jnp.asarray(X, float)
-    if X.ndim != 2:
+    chosen, X = as_loss(loss), _array("X", X)
+    if X.ndim != 2 or not X.size:
         raise DataError(f"X must have rows and columns, but has shape {X.shape}.")
-    (n, p), y = X.shape, jnp.asarray(y, float)
+    (n, p), y = X.shape, _array("y", y)
+    y = y[:, 0] if y.shape == (n, 1) else y
     if y.ndim not in (1, 2) or len(y) != n:
         raise DataError(f"y has shape {y.shape}, but X has {n:,} rows.")
-    check_columns(chosen, y.size // max(n, 1))
+    check_columns(chosen, y.size // n)
     kernel = inline_kernel(chosen, y.shape[1:], X.dtype)
     if not has_curvature(chosen):
         raise LossError(
@@ -108,8 +114,16 @@ def solve(
     return (_compiled if chosen.pure else _solve)(problem, start, chosen.squared)
 
 
+def _array(name: str, value: Any) -> Array:
+    try:
+        return jnp.asarray(value, float)
+    except (TypeError, ValueError):
+        kind = type(value).__name__
+        raise DataError(f"{name} must be numbers in a dense array, not a {kind}.") from None
+
+
 def _shaped(name: str, value: Any, size: int) -> Array:
-    array = jnp.asarray(value, float)
+    array = _array(name, value)
     if array.shape not in ((), (size,)):
         raise DataError(f"{name} must be a number or have shape ({size},), not {array.shape}.")
     return jnp.broadcast_to(array, (size,))
@@ -128,8 +142,39 @@ def _relations(constraints: Any, p: int) -> Relations | None:
 def _solve(problem: Problem, start: Array | None, squared: bool) -> Result:
     # On a GPU the default would round float32 products to ten bits.
     with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
-        found = with_derivatives(problem, lambda: _minimum(problem, start, squared))
-    return Result(found.coef, found.status, found.multipliers, found.iterations)
+        basis, inverse = _whitening(jax.lax.stop_gradient(problem))
+        inner = replace(problem, design=Dense(problem.design.matvec(basis)))
+        inner = inner.with_penalties_of(problem, Coordinates.linear(basis))
+        coef = None if start is None else inverse @ start
+        found = with_derivatives(inner, lambda: _minimum(inner, coef, squared))
+        status = jnp.where(_is_valid(problem), found.status, np.int32(Status.INVALID_INPUT))
+        return Result(basis @ found.coef, status, found.multipliers, found.iterations)
+
+
+def _is_valid(problem: Problem) -> Array:
+    y, (low, high) = problem.y, problem.kernel.loss.y_range
+    strengths = [quadratic.strengths for quadratic in problem.quadratics]
+    negative = jnp.concatenate([problem.weights, *strengths]) < 0
+    return ~(negative.any() | (y < low).any() | (y > high).any())
+
+
+def _whitening(problem: Problem) -> tuple[Array, Array]:
+    """A basis in which the columns are orthonormal, and its inverse.
+
+    Without it, the normal equations of a year beside an intercept keep no digit of float32. An axis
+    that no row, ridge or constraint determines is left out, by a column of zeros.
+    """
+    R = triangle(problem.design.matrix() * jnp.sqrt(jnp.abs(problem.shares))[:, None])
+    ridge = sum((each.strengths for each in problem.quadratics), jnp.zeros(problem.n_coef))
+    rows = jnp.vstack([R, jnp.diag(jnp.sqrt(jnp.abs(ridge)))])
+    scale = diagonal_scale(rows.T @ rows)
+    rows, least = rows / scale, max(RANK_ROUNDING * epsilon(R), RANK_TOLERANCE)
+    if problem.relations is not None:
+        held = problem.relations.A / scale
+        rows = jnp.vstack([rows, held / diagonal_scale(held @ held.T)[:, None] * least**0.5])
+    values, axes = principal_axes(rows)
+    stretch = jnp.where(values <= least, 0, 1 / values)
+    return axes * stretch / scale[:, None], (axes * values).T * scale
 
 
 _compiled = jax.jit(_solve, static_argnums=2)

@@ -172,3 +172,25 @@ def test_a_mistake_is_named(options, message):
 def test_a_traced_fit_points_to_solve(call, transform):
     with pytest.raises(jaxreg.OptionError, match=r"jaxreg\.solve"):
         transform(functools.partial(call, *arrays()[:2]))(0.5)
+
+
+def test_float32_copes_with_a_year_and_with_a_repeated_column():
+    random = np.random.default_rng(0)
+    year, x = random.integers(2018, 2025, 2000), random.standard_normal(2000)
+    X, y = np.c_[np.ones(2000), year, x], 0.1 * (year - 2020) + x + random.standard_normal(2000)
+    inverse = np.linalg.pinv(X)
+    with jax.enable_x64(False):
+        assert_allclose(jaxreg.solve(X, y).coef, inverse @ y, 1e-3)
+        by_y = jax.grad(lambda y: jaxreg.solve(X, y).coef[1])(jnp.asarray(y))
+        assert_allclose(by_y, inverse[1], atol=1e-3 * np.abs(inverse[1]).max())
+        twice = jaxreg.solve(np.c_[X, x], y)
+    assert twice.status == 0
+    assert_allclose(twice.coef[2:], (inverse @ y)[2] / 2, 1e-3)
+
+
+def test_input_out_of_range_has_its_own_status():
+    X, y, w, _ = arrays()
+    for options in {"ridge": -1.0}, {"weights": w - 1}, {"loss": "logistic", "ridge": 0.1}:
+        assert jaxreg.solve(X, y, **options).status == Status.INVALID_INPUT
+    with pytest.raises(jaxreg.DataError, match="ridge must be numbers"):
+        jaxreg.solve(X, y, ridge=jaxreg.ridge(0.1))

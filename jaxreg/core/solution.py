@@ -21,6 +21,7 @@ class Status(IntEnum):
     SETTINGS_UNSETTLED = 5
     CURVATURE_LOST = 6
     DIVERGED = 7
+    INVALID_INPUT = 8
 
     @property
     def message(self) -> str:
@@ -55,6 +56,7 @@ MESSAGES = {
         "terms that predict some rows perfectly, or add a ridge penalty."
     ),
     Status.DIVERGED: "The descent diverged. Lower learning_rate, or leave it out.",
+    Status.INVALID_INPUT: "A weight or a ridge is negative, or y is out of the loss's range.",
 }
 
 

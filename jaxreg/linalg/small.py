@@ -49,6 +49,17 @@ def inverse_root(matrix: Array, scale: Array, floor: float = FLAT) -> Array:
     return vectors / xp.outer(scale, xp.sqrt(xp.maximum(xp.abs(values), floor)))
 
 
+def principal_axes(rows: Array) -> tuple[Array, Array]:
+    """In a trace: the singular values and right singular vectors, of at least as many rows."""
+    _, values, axes = _lapack(lambda m: tuple(jnp.linalg.svd(m, full_matrices=False)), rows)
+    return values, axes.T
+
+
+def triangle(rows: Array) -> Array:
+    """In a trace: R of the QR factorisation."""
+    return _lapack(lambda m: jnp.linalg.qr(m, mode="r"), rows)
+
+
 def convex_inverse(matrix: Array, scale: Array, floor: float = FLAT) -> Array:
     """The same inverse for a traced matrix without negative eigenvalues, which is far cheaper."""
     eye, units = jnp.eye(len(matrix), dtype=matrix.dtype), jnp.outer(scale, scale)
