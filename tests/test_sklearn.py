@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxreg
@@ -54,4 +54,14 @@ def test_a_regressor_predicts_a_quantile():
     model = Regressor(jaxreg.losses.quantile(0.9)).fit(frame[["a", "b", "c"]], frame.real)
     assert np.mean(frame.real <= model.predict(frame[["a", "b", "c"]])) == pytest.approx(
         0.9, abs=0.02
+    )
+
+
+@quietly
+def test_the_sparse_output_of_an_encoder_gives_the_fit_of_its_formula():
+    frame = table(n=6000).eval("zone = index % 90").assign(one=1)
+    X = OneHotEncoder().fit_transform(frame[["zone", "year", "one"]])
+    expected = jaxreg.fit("count ~ C(zone) + C(year)", frame, loss="poisson").predict()
+    np.testing.assert_allclose(
+        Regressor("poisson").fit(X, frame["count"]).predict(X), expected, 1e-6
     )

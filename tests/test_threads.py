@@ -1,11 +1,12 @@
 import os
 import signal
 import threading
+import time
 
 import jax
 import pytest
 
-from jaxreg.runtime.threads import in_parallel
+from jaxreg.runtime.threads import in_parallel, stop_if_abandoned
 from tests.support import python
 
 PATIENCE = 60
@@ -84,7 +85,7 @@ print(cpu_cores())
 
 FORKING = """
 import multiprocessing, jaxreg
-from jaxreg.runtime.threads import in_parallel
+from jaxreg.runtime.threads import in_parallel, stop_if_abandoned
 
 data = jaxreg.simulation.linear(rows=100)
 calls = {
@@ -134,3 +135,23 @@ print("sklearn" in sys.modules, fit.__name__, losses.__name__, jaxreg.plots.__na
         "jaxreg.losses",
         "jaxreg.plots",
     ]
+
+
+def test_a_long_item_ends_once_another_has_failed():
+    began, ended = threading.Event(), threading.Event()
+
+    def work(item):
+        if item:
+            began.wait(PATIENCE)
+            raise ZeroDivisionError
+        try:
+            began.set()
+            while True:
+                stop_if_abandoned()
+                time.sleep(0.01)
+        finally:
+            ended.set()
+
+    with pytest.raises(ZeroDivisionError):
+        in_parallel(work, [0, 1], workers=2)
+    assert ended.wait(PATIENCE)

@@ -92,9 +92,12 @@ class _Preparer:
                 test, provenance["holdout_sha256"] = self.table(entry, variant.holdout.data, text)
             _check_columns(entry, formula, test)
             split = Split(table.frame, test.frame)
-        group = digest(provenance, variant.holdout, variant.cross_validation, variant.reading)
+        # An absorbed level that was held out whole would have no effect to predict with.
+        absorbed = sides.predictors.absorbed.columns if sides.predictors.absorbed else ()
+        whole = [name for name in self.clusters if name in table.frame and name not in absorbed]
+        ways = variant.holdout, variant.cross_validation, variant.reading
+        group = digest(provenance, *ways, whole)
         if group not in self.splits:
-            whole = [name for name in self.clusters if name in table.frame]
             stratum = sides.response.columns[-1]
             with blaming("holdout" if variant.holdout else "cross_validation"):
                 self.splits[group] = split or split_rows(variant, table, stratum, whole)

@@ -8,11 +8,11 @@ from jaxreg.core.problem import Problem
 from jaxreg.core.quadratic import PenaltyTerms
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.losses.kernel import RowTerms
-from jaxreg.losses.programs import LARGE
+from jaxreg.losses.programs import SIZES
 from jaxreg.runtime.backend import Array, by_row, epsilon, namespace
 
-BLOCKED_ROWS = 4 * LARGE
-"""On the host, more rows than this are swept a block at a time, by all the cores."""
+DENSE_BLOCK, BLOCKED_ROWS = SIZES[-2:]
+"""On the host, more than `BLOCKED_ROWS` are swept a block at a time, by all the cores."""
 ETA_ROUNDING = 9
 """The rounding error of `eta`, in units of its last place: it is a sum of many products."""
 
@@ -84,7 +84,7 @@ def expand(problem: Problem, coef: Array) -> Expansion:
             *sums, curvature[rows] = _sweep(problem.take(rows), tables)
             return sums
 
-        height = LARGE if design.is_dense else design.block_height
+        height = DENSE_BLOCK if design.is_dense else design.block_height
         found = Expansion._make([*design.over_blocks(of_block, height), curvature])
     else:
         found = _sweep(problem, tables)

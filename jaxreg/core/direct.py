@@ -50,7 +50,7 @@ class LeastSquares:
         coef = curvature.solve(moments.cross - derivatives.penalty_terms(problem, zero).gradient)
 
         def rounding_in_errors() -> float:
-            conditioning = curvature.trace_with(Bordered.of(*_diagonals(hessian)))
+            conditioning = 1 + np.diag(hessian.corner) @ np.diag(curvature.inverse)
             unexplained = (moments.total - coef @ moments.cross) / moments.total
             return PRODUCT_ROUNDING * conditioning * np.sqrt(problem.total / unexplained)
 
@@ -60,7 +60,3 @@ class LeastSquares:
         finite = xp.isfinite(coef).all()
         status = status_of(finite, (~finite, Status.NOT_FINITE))
         return Solution(coef, start.multipliers, problem.settings, status, 1)
-
-
-def _diagonals(matrix: Bordered) -> tuple[np.ndarray, np.ndarray]:
-    return np.diag(np.diag(matrix.corner)), matrix.diagonal

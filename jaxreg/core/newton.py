@@ -20,6 +20,10 @@ SHORTEST = 1e-30
 """The line search gives up at this length. From a flat tail, a full step can be e^60 too long."""
 SHORT_STEP = 1e-3
 """A step of fewer squared standard errors than this leaves a smooth Hessian as it was."""
+NEWTON_GAIN = 1e-4
+"""About what a step with a new Hessian multiplies the decrement by, near the minimum."""
+SLOWEST_REUSE = 0.1
+"""Slower than this, a curvature is renewed whatever it costs. It is well below a tail's 1/e."""
 TAIL_LENGTH = 4.0
 """Down an exponential tail, as under separation, each step gains only a factor of e."""
 TAIL_MATCH = 0.1
@@ -49,23 +53,31 @@ class Newton:
     max_iterations: int = field(default=200, metadata=STATIC)
     convex: bool = field(default=False, metadata=STATIC)
     smooth: bool = field(default=False, metadata=STATIC)
-    """Whether the Hessian is continuous, so that the host may keep it over a short step."""
+    """Whether the Hessian is continuous, so that the host may keep it for a further step."""
     keeps_curvature: bool = field(default=False, metadata=STATIC)
 
     def minimize(self, problem: Problem, start: Solution) -> Solution:
         xp, accuracy, n = namespace(start.coef), self.accuracy, problem.counts.sum()
         exact = self.curvature is None
 
-        def barely_moves(iterate: Iterate) -> bool:
-            if xp is not np or not self.smooth or iterate.length != 1:
+        def keeps_hessian(last: Iterate, gradient: Array) -> bool:
+            """On the host: whether the last curvature will do, with a BFGS update."""
+            if xp is not np or not self.smooth or last.length != 1:
                 return False
-            return (
-                iterate.step.decrement * accuracy.errors**2 < SHORT_STEP * iterate.model.tolerance
+            model, step = last.model, last.step
+            if step.decrement * accuracy.errors**2 < SHORT_STEP * model.tolerance:
+                return True
+            if problem.relations is not None or problem.design.hessian_cost is None:
+                return False
+            # The old one serves while a Hessian's worth of its steps gains what a new one would.
+            contraction = gradient @ model.curvature.solve(gradient) / step.decrement
+            return contraction < min(
+                SLOWEST_REUSE, NEWTON_GAIN ** (1 / problem.design.hessian_cost)
             )
 
         def expand(last: Iterate | None, coef: Array) -> QuadraticModel:
             here, curvature = derivatives.expand(problem, coef), self.curvature
-            if last is not None and (not exact or barely_moves(last)):
+            if last is not None and (not exact or keeps_hessian(last, here.gradient)):
                 change = here.gradient - last.model.gradient
                 curvature = last.model.curvature.updated(coef - last.coef, change)
             elif curvature is None:

@@ -50,7 +50,7 @@ class Problem:
 
     @property
     def n_rows(self) -> int:
-        return len(self.y)
+        return self.design.n_rows
 
     @property
     def n_coef(self) -> int:

@@ -15,7 +15,7 @@ from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.columns import Codes, Sparse
 from jaxreg.linalg.covariance import CHUNK_CELLS
 from jaxreg.linalg.curvature import factorize
-from jaxreg.linalg.matrices import Matrix, dense, indicators, row_products
+from jaxreg.linalg.matrices import indicators, row_products
 from jaxreg.strategy.conditioning import PROBE_ROWS
 
 IN_SPAN = 1e-9
@@ -125,9 +125,9 @@ def _directions(solved: SolvedProblem, members: csr_array) -> csr_array:
     for chunk in blocks(len(others), max(1, 4 * CHUNK_CELLS // design.n_coef)):
         assert curvature is not None
         chosen = members[others[chunk]].tocoo()
-        cross: Matrix = design.take(chosen.col).group_sums(chosen.data, chosen.row, chosen.shape[0])
-        found = curvature.solve(dense(cross).T).T
-        exact = row_products(dense(cross), found) > (1 - IN_SPAN) * squares[others[chunk]]
+        cross = design.take(chosen.col).group_sums(chosen.data, chosen.row, chosen.shape[0]).dense()
+        found = curvature.solve(cross.T).T
+        exact = row_products(cross, found) > (1 - IN_SPAN) * squares[others[chunk]]
         sizes = np.abs(found) * solved.column_norms
         found *= exact[:, None] & (sizes > ORTHOGONAL / 10 * sizes.max(axis=1, keepdims=True))
         vectors += indicators(others[chunk], k).T @ csr_array(found)

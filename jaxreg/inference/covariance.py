@@ -132,7 +132,8 @@ def clustered(solved: SolvedProblem, clusters: Clusters) -> CovarianceMatrix:
         matrix = solved.curvature.sandwich_of_scores(sums)
         if mean is not None:
             sizes = np.bincount(groups, problem.counts)
-            matrix += _less_mean(solved, mean, sizes @ sums, float(sizes @ sizes))
+            total = np.concatenate([sizes @ run for run in sums])
+            matrix += _less_mean(solved, mean, total, float(sizes @ sizes))
         return matrix * (n_groups / (n_groups - 1))
 
     matrix = one_way(clusters.codes[0])

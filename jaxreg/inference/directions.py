@@ -36,7 +36,8 @@ class Directions(NamedTuple):
 
     def signs(self, contrasts: Matrix, tolerance: float = ORTHOGONAL) -> csr_array:
         """Whether each contrast rises (1) or falls (-1) along each, shape (contrasts, k)."""
-        contrasts = csr_array(contrasts)
+        # Directions in the border alone are only ever asked about contrasts that are so too.
+        contrasts = csr_array(contrasts[:, : len(self.scale)])
         lengths = row_norms(scale_columns(contrasts, 1 / self.scale))
         found = contrasts @ self.vectors.T
         least = tolerance * np.repeat(lengths, np.diff(found.indptr))

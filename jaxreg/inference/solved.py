@@ -17,7 +17,7 @@ from jaxreg.linalg.matrices import Matrix, row_norms
 from jaxreg.losses.definition import Loss
 from jaxreg.losses.kernel import Mean, RowTerms
 from jaxreg.strategy.choice import Minimum
-from jaxreg.strategy.conditioning import WorkingDesign
+from jaxreg.strategy.conditioning import PROBE_ROWS, WorkingDesign
 
 BINDING = 1e-7
 """In standard errors. The solvers meet a binding relation far more closely than this."""
@@ -74,10 +74,18 @@ class SolvedProblem:
     def terms(self) -> RowTerms:
         terms = self.problem.terms(self.eta)
         if not self.kinked:
-            return terms
+            return terms._replace(slope=0 * terms.slope) if self._is_perfect(terms) else terms
         # Some rows lie on a kink, where rounding must not decide which slope they have.
         beside = self.eta + BESIDE_KINK * first_width(self.problem, self.eta)
         return terms._replace(slope=self.problem.terms(beside).slope)
+
+    def _is_perfect(self, terms: RowTerms) -> bool:
+        """Whether the residuals are only rounding error, which would give tests at random."""
+        some = slice(None, None, max(1, len(self.eta) // PROBE_ROWS))
+        rounding = SUM_ROUNDING * np.abs(terms.curvature[some] * self.eta[some]).max()
+        return all(
+            (np.abs(slopes) <= rounding).all() for slopes in (terms.slope[some], terms.slope)
+        )
 
     @property
     def kinked(self) -> bool:

@@ -1,7 +1,7 @@
 """Chooses and applies an interval method to any targets of a bootstrap."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -58,12 +58,10 @@ class Resampled:
     @cached_property
     def complete(self) -> Refits:
         """The refits with their absorbed effects, which are solved again if they were not kept."""
-        if self.refits.coef.shape[1] == self.local.solved.problem.n_coef and not any(
-            partition.absorbed for partition in self.local.partitions
-        ):
+        if not any(partition.absorbed for partition in self.local.partitions):
             return self.refits
         indices = np.arange(len(self.refits.status))
-        return refit(self.local, self.seed, indices, self.devices, complete=True)
+        return refit(replace(self.local, complete=True), self.seed, indices, self.devices)
 
     @cached_property
     def support(self) -> Support:

@@ -185,6 +185,8 @@ class SavedModel(Part):
     reading: SavedReading = SavedReading()
     effects: list[FiniteArray] = Field(default_factory=list)
     """Of each absorbed factor, by level."""
+    groups: list[FiniteArray] = Field(default_factory=list)
+    """Likewise the group of each level, if there are several that no row connects."""
     inference: SavedInference
 
     @model_validator(mode="after")

@@ -10,9 +10,11 @@ Each is a matrix Z with these operations, on the host or in a trace:
 In `cross` and `pair`, codes come before numbers, and sparse columns meet only themselves.
 """
 
+import copy
+import functools
 import math
 from dataclasses import field, replace
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +28,12 @@ from jaxreg.runtime.backend import STATIC, Array, by_row, namespace, pad_rows, p
 
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 """Without its checks of each position, XLA moves whole rows with vector instructions."""
+CROSS_ROWS = 1 << 18
+"""The rows in a block of a table's sums: enough to make the work of zeroing the table small."""
+KEPT_RANGE = 1 << 21
+"""Blocks of fewer rows share their ones and positions, which cost more to make than to use."""
+FEW_COLUMNS = 8
+"""Up to this many, a general product is faster than BLAS's symmetric one."""
 
 
 def lookup(table: Array, codes: Array) -> Array:
@@ -40,11 +48,40 @@ def sum_by_code(values: Array, codes: Array, width: int, totals: Array = None) -
     if namespace(values, codes) is not np:
         totals = jnp.zeros((width, *values.shape[1:]), values.dtype) if totals is None else totals
         return totals.at[codes].add(values, **IN_BOUNDS)
-    if values.ndim == 1:
-        sums = np.bincount(codes, values, width)
-    else:
-        sums = indicators(codes, width).T @ values
+    sums = _transposed(codes, None, width) @ values
     return sums if totals is None else totals + sums
+
+
+def _transposed(codes: np.ndarray, values: np.ndarray | None, width: int) -> Matrix:
+    """`Z.T`. Its product takes half the time of `np.bincount`, and lets other threads run."""
+    n = len(codes)
+    ones, starts = (
+        _kept_ranges(max(CROSS_ROWS, 1 << n.bit_length())) if n < KEPT_RANGE else _ranges(n)
+    )
+    entries = ones[:n] if values is None else values
+    arrays = entries, codes.astype(starts.dtype, copy=False), starts[: n + 1]
+    return _view(scipy.sparse.csc_array, (width, n), *arrays)
+
+
+def _ranges(n: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.ones(n), np.arange(n + 1, dtype=np.int32)
+
+
+_kept_ranges = functools.cache(_ranges)
+
+
+def _owners(inner: np.ndarray, outer: np.ndarray, width: int) -> np.ndarray:
+    owners = np.zeros(width, outer.dtype)
+    owners[inner] = outer
+    return owners
+
+
+def is_nested(inner: np.ndarray, outer: np.ndarray) -> bool:
+    """On the host: whether the rows of each code in `inner` all have the same code in `outer`."""
+    owners = _owners(inner, outer, int(inner.max()) + 1)
+    return all(
+        np.array_equal(owners.take(inner[x]), outer[x]) for x in blocks(len(inner), CACHE_CELLS)
+    )
 
 
 def _times(values: Array | None, array: Array) -> Array:
@@ -59,10 +96,8 @@ class Codes:
     values: Array | None
     width: int = field(metadata=STATIC)
 
-    @property
-    def row_cost(self) -> int:
-        """A lookup and a count take as long as about this many dense cells."""
-        return 8
+    row_cost: ClassVar[int] = 8
+    """A lookup and a count take as long as about this many dense cells."""
 
     def take(self, rows: Rows) -> "Codes":
         values = None if self.values is None else take(self.values, rows)
@@ -72,15 +107,20 @@ class Codes:
         return _times(self.values, lookup(table, self.codes))
 
     def scatter(self, values: Array, totals: Array = None) -> Array:
+        if namespace(self, values) is np and totals is None:
+            return _transposed(self.codes, self.values, self.width) @ values
         return sum_by_code(_times(self.values, values), self.codes, self.width, totals)
 
     def _joint(self, other: "Codes") -> Array:
-        wide = np.int32 if self.width * other.width < 2**31 else np.int64
-        return self.codes.astype(wide) * other.width + other.codes
+        """The limits on a design keep a table of two parts below 2**31 cells."""
+        return self.codes.astype(np.int32, copy=False) * np.int32(other.width) + other.codes
 
     def cross(self, other: "Codes | Numbers", weights: Array) -> Array:
         def of_rows(rows: slice) -> Array:
             first, second = self.take(rows), other.take(rows)
+            if isinstance(second, Numbers) and namespace(first, weights) is np:
+                by_row = _transposed(first.codes, _times(first.values, weights[rows]), first.width)
+                return np.array([by_row @ column for column in second.X.T]).T
             if isinstance(second, Numbers):
                 return first.scatter(second.X * weights[rows, None])
             both = _times(first.values, _times(second.values, weights[rows]))
@@ -90,9 +130,14 @@ class Codes:
         if namespace(self, weights) is not np:
             return of_rows(slice(None))
         # Each block makes a table of its own, so it must have more rows than that has cells.
-        return sum_over_blocks(
-            of_rows, len(weights), max(CACHE_CELLS, 4 * self.width * other.width)
-        )
+        return sum_over_blocks(of_rows, len(weights), max(CROSS_ROWS, 4 * self.width * other.width))
+
+    def sparse_cross(self, other: "Codes | Sparse", weights: np.ndarray) -> Matrix:
+        """`cross` as a sparse matrix, on the host. This part has no values."""
+        if isinstance(other, Codes) and is_nested(other.codes, self.codes):
+            owners = _owners(other.codes, self.codes, other.width)
+            return indicators(owners, self.width, other.scatter(weights)).T.tocsr()
+        return indicators(self.codes, self.width, weights).T.tocsr() @ other.matrix()
 
     def squares(self, weights: Array) -> Array:
         """The diagonal of `cross` with itself, which is all that there is of it."""
@@ -114,7 +159,7 @@ class Codes:
 
 @pytree
 class Numbers:
-    """A few dense columns."""
+    """A few dense columns. On the host each is contiguous."""
 
     X: Array
 
@@ -136,9 +181,15 @@ class Numbers:
         return Dense(self.X).scatter(values, totals)
 
     def cross(self, other: "Numbers", weights: Array) -> Array:
-        if other is self:
+        if other is self and (self.width > FEW_COLUMNS or namespace(self, weights) is not np):
             return Dense(self.X).gram(weights).corner
-        return self.scatter(other.X * weights[:, None])
+        if namespace(self, weights) is not np:
+            return self.scatter(other.X * weights[:, None])
+
+        def of_rows(rows: slice) -> np.ndarray:
+            return np.array([np.dot(x * weights[rows], other.X[rows]) for x in self.X[rows].T])
+
+        return sum_over_blocks(of_rows, len(weights), CACHE_CELLS)
 
     def pair(self, other: "Numbers", table: Array) -> Array:
         return row_products(self.X @ table, other.X)
@@ -162,8 +213,8 @@ class Sparse:
 
     @property
     def row_cost(self) -> int:
-        """An entry takes as long as about four dense cells."""
-        return 4 * (self.X.nnz // max(1, self.X.shape[0]) + 1)
+        """An entry takes as long as a code."""
+        return Codes.row_cost * (self.X.nnz // max(1, self.X.shape[0]) + 1)
 
     def take(self, rows: Rows) -> "Sparse":
         if not isinstance(rows, slice) or rows.step not in (None, 1):
@@ -202,9 +253,16 @@ class Sparse:
         return Ragged(starts, lengths, X.indices, X.data.astype(dtype), self.width)
 
 
+@functools.lru_cache(maxsize=256)
+def _template(kind: type, shape: tuple[int, int]) -> Matrix:
+    template = kind(shape)
+    template.indptr = None
+    return template
+
+
 def _view(kind: type, shape: tuple[int, int], *arrays: np.ndarray) -> Matrix:
     """A compressed matrix on these very arrays. SciPy's constructor would copy a slice."""
-    view = kind(shape)
+    view = copy.copy(_template(kind, shape))
     view.data, view.indices, view.indptr = arrays
     return view
 
@@ -221,7 +279,7 @@ class Ragged:
 
     @property
     def row_cost(self) -> int:
-        return 4 * (len(self.entries) // len(self.starts) + 1)
+        return Codes.row_cost * (len(self.entries) // len(self.starts) + 1)
 
     def take(self, rows: Rows) -> "Ragged":
         return replace(self, starts=take(self.starts, rows), lengths=take(self.lengths, rows))

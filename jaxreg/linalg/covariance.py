@@ -7,7 +7,7 @@ import scipy.sparse
 
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.bordered import Bordered
-from jaxreg.linalg.matrices import Matrix, dense, row_products, scale_columns
+from jaxreg.linalg.matrices import Matrix, Runs, dense, row_products, scale_columns
 from jaxreg.runtime.backend import Array, namespace, pytree
 
 CHUNK_CELLS = 1 << 20
@@ -58,8 +58,8 @@ class CovarianceMatrix:
 
     def _split(self, contrasts: Matrix) -> tuple[Array, Matrix]:
         """The two runs of columns of `contrasts @ T`."""
-        levels = contrasts[:, self.inner.n_border :]
-        return dense(contrasts[:, : self.inner.n_border]) - levels @ self.means, levels
+        border, levels = Runs.of(contrasts, self.inner.n_border)
+        return dense(border) - levels @ self.means, levels
 
     def variances(self, contrasts: Matrix) -> Array:
         """Of each of `contrasts @ coef`, shape (k,)."""

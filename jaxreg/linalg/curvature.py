@@ -13,7 +13,7 @@ import numpy as np
 from jaxreg.linalg import small
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.covariance import CovarianceMatrix
-from jaxreg.linalg.matrices import Matrix, dense, scale_columns
+from jaxreg.linalg.matrices import Runs, dense, scale_columns
 from jaxreg.runtime.backend import Array, by_row, namespace, pytree
 
 
@@ -95,10 +95,10 @@ class Curvature:
         )
         return CovarianceMatrix(inner, self.means)
 
-    def sandwich_of_scores(self, scores: Matrix) -> CovarianceMatrix:
+    def sandwich_of_scores(self, scores: Runs | np.ndarray) -> CovarianceMatrix:
         """The sandwich whose meat is `scores.T @ scores`, for shape (groups, coefficients)."""
-        levels = scores[:, self.n_border :]
-        border = dense(scores[:, : self.n_border]) - levels @ self.means
+        border, levels = scores if isinstance(scores, Runs) else Runs.of(scores, self.n_border)
+        border = dense(border) - levels @ self.means if self.n_levels else dense(border)
         influence = border @ self.inverse, scale_columns(levels, self.reciprocal)
         return CovarianceMatrix.of_products(*influence, self.means)
 

@@ -11,7 +11,7 @@ from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.curvature import Curvature
 from jaxreg.linalg.design import Design
-from jaxreg.linalg.matrices import dense, indicators, row_products
+from jaxreg.linalg.matrices import Runs, dense, indicators, row_products
 from jaxreg.runtime.backend import Array, empty_aligned, namespace, pytree
 
 CACHE_CELLS = 1 << 16
@@ -104,8 +104,8 @@ class Dense(Design):
     def take(self, rows: Rows) -> "Dense":
         return Dense(take(self.X, rows))
 
-    def group_sums(self, values: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
-        return indicators(groups, n_groups, values).T @ self.X
+    def group_sums(self, values: np.ndarray, groups: np.ndarray, n_groups: int) -> Runs:
+        return Runs.of(indicators(groups, n_groups, values).T @ self.X, self.n_coef)
 
     def matrix(self) -> np.ndarray:
         return self.X

@@ -10,7 +10,7 @@ from jaxreg.linalg.blocks import THREADED_CELLS, Rows, sum_over_blocks
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.curvature import Curvature
-from jaxreg.linalg.matrices import Matrix
+from jaxreg.linalg.matrices import Matrix, Runs
 from jaxreg.runtime.backend import Array, Tree, namespace
 
 
@@ -47,6 +47,11 @@ class Design(ABC):
     @abstractmethod
     def block_height(self) -> int:
         """The rows in a block that suits `gather` and `scatter` on the host."""
+
+    @property
+    def hessian_cost(self) -> float | None:
+        """About how many gradients take as long as a curvature, if no pilot can stand in for it."""
+        return None
 
     @property
     def n_levels(self) -> int:
@@ -98,7 +103,7 @@ class Design(ABC):
     def take(self, rows: Rows) -> Self: ...
 
     @abstractmethod
-    def group_sums(self, values: np.ndarray, groups: np.ndarray, n_groups: int) -> Matrix:
+    def group_sums(self, values: np.ndarray, groups: np.ndarray, n_groups: int) -> Runs:
         """On the host, `rmatvec` within each group, shape (groups, coefficients)."""
 
     @abstractmethod

@@ -1,6 +1,6 @@
 """Operations that read the same on a dense matrix and on a SciPy sparse one."""
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -9,6 +9,20 @@ from jaxreg.runtime.backend import Array
 
 Matrix: TypeAlias = Any
 """A two-dimensional `Array` or, on the host, a SciPy sparse array."""
+
+
+class Runs(NamedTuple):
+    """A matrix over the coefficients, as its two runs of columns."""
+
+    border: Matrix
+    levels: Matrix
+
+    @classmethod
+    def of(cls, matrix: Matrix, n_border: int) -> "Runs":
+        return cls(matrix[:, :n_border], matrix[:, n_border:])
+
+    def dense(self) -> np.ndarray:
+        return np.hstack([dense(self.border), dense(self.levels)])
 
 
 def dense(matrix: Matrix) -> Array:

@@ -10,19 +10,24 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
+from scipy.sparse import csr_array
 
 from jaxreg.linalg.blocks import THREADED_CELLS, Rows
 from jaxreg.linalg.bordered import Bordered
-from jaxreg.linalg.columns import Codes, Columns, Numbers, sum_by_code
+from jaxreg.linalg.columns import Codes, Columns, Numbers
 from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.curvature import Curvature
 from jaxreg.linalg.design import Design
-from jaxreg.linalg.matrices import Matrix, dense, indicators, row_products, scale_rows
+from jaxreg.linalg.matrices import Matrix, Runs, dense, row_products, scale_rows
 from jaxreg.runtime.backend import STATIC, Array, namespace, pytree
 from jaxreg.runtime.threads import in_parallel
 
 BLOCK_ROWS = 1 << 16
 """A vector of this length stays in cache, and is long enough to be worth a call to NumPy."""
+MULTIPLY_ADDS = 10
+"""In a product of matrices, so many take as long as one cell of a product with a vector."""
+DENSE_TABLE = 4
+"""A table of sums by group is dense if it has at most this many cells for each row."""
 
 
 @pytree
@@ -33,6 +38,13 @@ class Part:
     coding: Matrix
     """Shape (the width of `columns`, border). For a factor, a row holds one level's contrasts."""
     predictor: int = field(default=0, metadata=STATIC)
+
+    def is_like(self, other: "Part") -> bool:
+        """Whether both are plain factors of one predictor."""
+        plain = all(
+            isinstance(x, Codes) and x.values is None for x in (self.columns, other.columns)
+        )
+        return plain and self.predictor == other.predictor
 
 
 @pytree
@@ -75,8 +87,19 @@ class Structured(Design):
         return parts if self.levels is None else [*parts, (self.levels, 0)]
 
     @property
+    def _parts_and_levels(self) -> list[Part]:
+        """With the levels first, since codes come before numbers. They have no coding."""
+        return [*([] if self.levels is None else [Part(self.levels, None)]), *self.parts]
+
+    @property
     def row_cost(self) -> int:
         return sum(columns.row_cost for columns, _ in self._all_columns)
+
+    @property
+    def hessian_cost(self) -> float:
+        entries = self.row_cost / Codes.row_cost
+        factorizing = self.n_coef * self.n_border**2 / (MULTIPLY_ADDS * self.n_rows * self.row_cost)
+        return max(1, entries / 4) + factorizing
 
     @property
     def block_height(self) -> int:
@@ -139,30 +162,44 @@ class Structured(Design):
 
     def gram(self, weights: Array) -> Bordered:
         """One table of weighted counts for each pair of parts, mapped through their codings."""
-        xp, levels = namespace(self, weights), self.levels
+        xp, parts = namespace(self, weights), self._parts_and_levels
+        pairs = [
+            (j, k)
+            for j, k in itertools.combinations_with_replacement(range(len(parts)), 2)
+            if j != k or not isinstance(parts[j].columns, Codes)
+        ]
 
-        def half_corner(pair: tuple[Part, Part]) -> Array:
-            first, second = pair
+        def table_of(pair: tuple[int, int]) -> Array:
+            first, second = (parts[k] for k in pair)
             own = self._for_predictor(weights, first.predictor, second.predictor)
-            if first is second and isinstance(first.columns, Codes):
-                scaled = scale_rows(first.coding, first.columns.squares(own))
-                return dense(first.coding.T @ scaled) / 2
-            table = first.columns.cross(second.columns, own)
-            return first.coding.T @ table @ second.coding / (2 if first is second else 1)
+            return first.columns.cross(second.columns, own)
 
-        pairs = list(itertools.combinations_with_replacement(self.parts, 2))
-        half = _sum([xp.zeros((self.n_border,) * 2), *self._map(half_corner, pairs, weights)])
-        if levels is None:
+        tables = dict(zip(pairs, self._map(table_of, pairs, weights)))
+
+        def squares(k: int) -> Array:
+            """A factor's own table is diagonal. It is a margin of that with any other factor."""
+            part = parts[k]
+            for pair, table in tables.items():
+                if k in pair and all(part.is_like(parts[j]) for j in pair):
+                    return table.sum(axis=1 - pair.index(k))
+            return part.columns.squares(
+                self._for_predictor(weights, part.predictor, part.predictor)
+            )
+
+        first_part = len(parts) - len(self.parts)
+        half, edges = xp.zeros((self.n_border,) * 2), []
+        for (j, k), table in tables.items():
+            if j < first_part:
+                edges.append((table[:-1], parts[k].coding))
+            else:
+                half += parts[j].coding.T @ table @ parts[k].coding / (2 if j == k else 1)
+        for k, part in list(enumerate(parts))[first_part:]:
+            if isinstance(part.columns, Codes):
+                half += dense(part.coding.T @ scale_rows(part.coding, squares(k))) / 2
+        if self.levels is None:
             return Bordered.of(half + half.T)
-
-        def edge(part: Part) -> Array:
-            own = self._for_predictor(weights, 0, part.predictor)
-            return levels.cross(part.columns, own)[:-1] @ part.coding
-
-        edges = self._map(edge, list(self.parts), weights)
-        edges = itertools.chain([xp.zeros((self.n_levels, self.n_border))], edges)
-        diagonal = levels.squares(self._for_predictor(weights, 0, 0))[:-1]
-        return Bordered(half + half.T, _sum(edges), diagonal)
+        edge = _sum_of_products(edges) if edges else xp.zeros((self.n_levels, 0))
+        return Bordered(half + half.T, edge, squares(0)[:-1])
 
     def leverage(self, curvature: Curvature) -> Array:
         """With k predictors it has shape (rows, k, k)."""
@@ -207,30 +244,35 @@ class Structured(Design):
             n_rows = int(rows.sum()) if getattr(rows, "dtype", None) == np.bool_ else rows.size
         return self._with_columns(lambda columns: columns.take(rows), n_rows)
 
-    def group_sums(self, values: np.ndarray, groups: np.ndarray, n_groups: int) -> Matrix:
+    def group_sums(self, values: np.ndarray, groups: np.ndarray, n_groups: int) -> Runs:
+        grouped, roomy = Codes(groups, None, n_groups), DENSE_TABLE * self.n_rows // n_groups
+
         def sums(columns: Columns, predictor: int) -> Matrix:
             own = self._for_predictor(values, predictor)
-            if isinstance(columns, Numbers):
-                return sum_by_code(columns.X * own[:, None], groups, n_groups)
-            if isinstance(columns, Codes) and n_groups * columns.width <= 4 * self.n_rows:
-                return Codes(groups, None, n_groups).cross(columns, own)
-            return indicators(groups, n_groups, own).T.tocsr() @ columns.matrix()
+            is_small = isinstance(columns, Codes) and columns is not self.levels
+            if isinstance(columns, Numbers) or (is_small and columns.width <= roomy):
+                return grouped.cross(columns, own)
+            return grouped.sparse_cross(columns, own)
 
-        return self._joined(list(self._map(lambda x: sums(*x), self._all_columns, values)))
+        tables = list(self._map(lambda x: sums(*x), self._all_columns, values))
+        return self._by_coefficient(tables, as_sparse=self.n_border > roomy)
 
     def matrix(self) -> Matrix:
-        return self._joined([columns.matrix() for columns, _ in self._all_columns])
+        tables = [columns.matrix() for columns, _ in self._all_columns]
+        return scipy.sparse.hstack(self._by_coefficient(tables, as_sparse=True), format="csr")
 
-    def _joined(self, tables: list[Matrix]) -> Matrix:
+    def _by_coefficient(self, tables: list[Matrix], as_sparse: bool) -> Runs:
         """Rows over the coefficients, from the same rows over each of `_all_columns`."""
-        as_sparse, n_rows = scipy.sparse.csr_array, tables[0].shape[0]
-        coded = [
-            as_sparse(table) @ as_sparse(part.coding) for table, part in zip(tables, self.parts)
-        ]
-        border = _sum([as_sparse((n_rows, self.n_border)), *coded])
-        if self.levels is None:
-            return border
-        return scipy.sparse.hstack([border, as_sparse(tables[-1])[:, :-1]], format="csr")
+        n_rows, pairs = (
+            tables[0].shape[0],
+            [(x, part.coding) for x, part in zip(tables, self.parts)],
+        )
+        if as_sparse or not pairs:
+            coded = (csr_array(table) @ csr_array(coding) for table, coding in pairs)
+            border = _sum([csr_array((n_rows, self.n_border)), *coded])
+        else:
+            border = _sum_of_products([(dense(table), coding) for table, coding in pairs])
+        return Runs(border, csr_array((n_rows, 0)) if self.levels is None else tables[-1][:, :-1])
 
     def column_squares(self) -> np.ndarray:
         weights = np.ones((self.n_rows, *self.predictor_shape * 2))
@@ -245,6 +287,15 @@ class Structured(Design):
         shape = size, coordinates.basis.shape[1]
         moved = replace(moved, parts=parts, shape=shape, row_type=dtype)
         return self.matvec(coordinates.origin), moved
+
+
+def _sum_of_products(pairs: list[tuple[Array, Matrix]]) -> Array:
+    """The sum of `table @ coding`, as one product, and so with one pass over the result."""
+    xp = namespace(pairs)
+    tables, codings = zip(*pairs)
+    if any(scipy.sparse.issparse(coding) for coding in codings):
+        return np.hstack(tables) @ scipy.sparse.vstack([csr_array(x) for x in codings], "csc")
+    return xp.hstack(tables) @ xp.vstack(codings)
 
 
 def _sum(terms: Iterable[Array]) -> Array:

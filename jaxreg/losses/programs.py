@@ -17,11 +17,13 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from jaxreg.errors import JaxregError, LossError, traced_error
-from jaxreg.runtime.backend import Array, pad_rows
+from jaxreg.runtime.backend import WIDE_VECTORS, Array, pad_rows
 from jaxreg.runtime.devices import on_host
 
-SMALL, MEDIUM, LARGE = 512, 4096, 16384
+SIZES = 512, 4096, 16384, 65536
 """The only row counts that the host ever compiles a program for."""
+MOST_PIECES = 3
+"""Rows go in pieces of the least size of which they need no more than this many."""
 
 CAUSES = (
     (
@@ -59,7 +61,7 @@ class Program:
     def on_host(self, rows: list[np.ndarray], settings: list[Array]) -> list[np.ndarray]:
         """Each output, for all the rows."""
         n = len(rows[0])
-        size = SMALL if n <= 3 * SMALL else MEDIUM if n <= 3 * MEDIUM else LARGE
+        size = next((size for size in SIZES if n <= MOST_PIECES * size), SIZES[-1])
         constants = np.array(settings, rows[0].dtype)
         with on_host():
             pieces = [
@@ -74,7 +76,7 @@ def _piece(array: np.ndarray, first: int, size: int) -> np.ndarray:
     return piece if len(piece) == size else pad_rows(piece, size)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0, compiler_options=WIDE_VECTORS)
 def _over_rows(program: Program, rows: list[Array], settings: Array) -> list[Array]:
     return jax.vmap(lambda *row: program(*row, *settings))(*rows)
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array
 
 from jaxreg.data.matrix import Absorbed, Coded, ModelMatrix
+from jaxreg.linalg.columns import is_nested
 
 SHORT_PANEL = 30
 """The incidental-parameter bias is about one part in the rows of a level, so here 3%."""
@@ -33,25 +34,48 @@ def as_terms(matrix: ModelMatrix) -> ModelMatrix:
     return replace(matrix, coded=tuple(coded), width=width, absorbed=())
 
 
+def _by_factor(by_term: np.ndarray, absorbed: Sequence[Absorbed]) -> list[np.ndarray]:
+    sizes = [len(part.levels) - 1 for part in absorbed]
+    return np.split(by_term[len(by_term) - sum(sizes) :], np.cumsum(sizes))[:-1]
+
+
 def effects(coef: np.ndarray, absorbed: Sequence[Absorbed]) -> tuple[np.ndarray, ...]:
     """Each factor's effects by level, from all the terms. The first factor has the intercept."""
-    sizes = [len(part.levels) - 1 for part in absorbed]
-    runs = np.split(coef[len(coef) - sum(sizes) :], np.cumsum(sizes))[:-1]
+    runs = _by_factor(coef, absorbed)
     return tuple(np.r_[0, run] + (coef[0] if k == 0 else 0) for k, run in enumerate(runs))
+
+
+def connected_groups(absorbed: Sequence[Absorbed]) -> tuple[np.ndarray, ...]:
+    """For each factor, the group of each level. Levels that share a row are in one group.
+
+    Effects can be compared only within a group: Abowd, Creecy and Kramarz (2002).
+    """
+    from scipy.sparse.csgraph import connected_components
+
+    firsts = np.cumsum([0, *(len(part.levels) for part in absorbed)])
+    links = csr_array((firsts[-1],) * 2, dtype=bool)
+    for part, first in zip(absorbed[1:], firsts[1:]):
+        ends = absorbed[0].codes, part.codes + first
+        links += csr_array((np.ones(len(part.codes), bool), ends), links.shape)
+    return tuple(np.split(connected_components(links, directed=False)[1], firsts[1:-1]))
+
+
+def separate_groups(absorbed: Sequence[Absorbed], redundant: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The `connected_groups`, or nothing if there is only one."""
+    # Each further group makes an effect redundant.
+    if not any(run.any() for run in _by_factor(redundant, absorbed)):
+        return ()
+    groups = connected_groups(absorbed)
+    return groups if groups[0].any() else ()
 
 
 def count_nested(
     absorbed: Sequence[Absorbed], clusters: Sequence[np.ndarray], redundant: np.ndarray
 ) -> int:
-    """The estimated effects of the factors whose levels each lie in one cluster."""
-    n_effects, last = 0, len(redundant)
-    for part in reversed(absorbed):
-        first = last - (len(part.levels) - 1)
-        for codes in clusters:
-            of_level = np.zeros(len(part.levels), codes.dtype)
-            of_level[part.codes] = codes
-            if np.array_equal(of_level.take(part.codes), codes):
-                n_effects += int((~redundant[first:last]).sum())
-                break
-        last = first
-    return n_effects
+    """The free effects, less the intercept, of the factors whose levels each lie in one cluster."""
+    nested = [part for part in absorbed if any(is_nested(part.codes, codes) for codes in clusters)]
+    n_effects = sum(len(part.levels) for part in nested) - bool(nested)
+    if len(nested) > 1:
+        n_effects -= (len(nested) - 1) * (int(connected_groups(nested)[0].max()) + 1)
+    # With three factors there may be further dependences.
+    return min(n_effects, sum(int((~run).sum()) for run in _by_factor(redundant, absorbed)))

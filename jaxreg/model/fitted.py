@@ -41,6 +41,7 @@ class FittedModel:
             response=spec.sample.response.encoder,
             columns=spec.columns,
             effects=absorbed.effects(coef, spec.absorbed),
+            groups=absorbed.separate_groups(spec.absorbed, spec.working.redundant),
         )
         return cls(predictor, training)
 
@@ -99,8 +100,8 @@ class FittedModel:
         return not (self.inference.shrinks or is_near)
 
     def test_statistics(self, se: pd.Series) -> pd.Series:
-        """t or z values. NaN under a penalty, or unless every constraint is clearly slack."""
-        valid = np.full(len(se), self.is_ordinary)
+        """t or z values. NaN for a perfect fit, under a penalty, or near a constraint."""
+        valid = (self._errors > 0) & self.is_ordinary
         if (edge := self.inference.boundary) is not None:
             valid &= edge.ranges[0] < edge.ranges[1]
         return (self.coef / se).where(valid).rename("statistic")

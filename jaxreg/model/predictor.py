@@ -11,7 +11,7 @@ from jaxreg.data.encoders import Encoder, from_series, terms_of
 from jaxreg.data.matrix import ModelMatrix
 from jaxreg.data.response import ResponseEncoder
 from jaxreg.data.rows import RowOptions, offsets
-from jaxreg.errors import DataError, OptionError, check_between, check_choice
+from jaxreg.errors import DataError, OptionError, check_between, check_choice, warn
 from jaxreg.losses import Loss
 from jaxreg.losses.kernel import Mean
 
@@ -36,6 +36,8 @@ class Predictor:
     columns: RowOptions
     effects: tuple[np.ndarray, ...] = ()
     """For each absorbed factor, by level."""
+    groups: tuple[np.ndarray, ...] = ()
+    """If the levels fall into groups that no row connects: for each factor, that of each level."""
 
     def __post_init__(self) -> None:
         for array in (self.coef, *self.effects):
@@ -70,7 +72,19 @@ class Predictor:
             per_row[role] = col.as_column(values, role, frame, labelled)
         total, log_exposure = offsets(per_row, len(X))
         total = total if log_exposure is None else total + log_exposure
+        missing = missing | self._across_groups(X, missing)
         return NewRows(X, np.where(missing, np.nan, total), frame.index if labelled else None)
+
+    def _across_groups(self, X: ModelMatrix, missing: np.ndarray) -> np.ndarray | bool:
+        if not self.groups:
+            return False
+        groups = [of_level.take(part.codes) for of_level, part in zip(self.groups, X.absorbed)]
+        if (across := (np.ptp(groups, axis=0) > 0) & ~missing).any():
+            warn(
+                f"{across.sum():,} of {len(X):,} rows have no prediction, since no rows of the fit "
+                "connect their absorbed levels."
+            )
+        return across
 
     def eta(self, rows: NewRows) -> np.ndarray:
         intercept = self.encoder.intercept

@@ -53,6 +53,7 @@ def restore(saved: SavedModel, path: Path, loss: RowFunction | None) -> FittedMo
         response = encoder_conversion.restore_response(saved.response)
         sizes = [(len(labels),) for labels in encoder.absorbed_levels.values()]
         require(sizes == [x.shape for x in saved.effects], "its effects and their levels disagree")
+        require([x.shape for x in saved.groups] in ([], sizes), "its groups do not fit its levels")
         built_in = _built_in_loss(saved.loss)
     chosen = built_in or _own_loss(saved.loss, loss)
     predictor = Predictor(
@@ -69,6 +70,7 @@ def restore(saved: SavedModel, path: Path, loss: RowFunction | None) -> FittedMo
             cluster=saved.columns.cluster,
         ),
         effects=tuple(saved.effects),
+        groups=tuple(saved.groups),
     )
     return FittedModel(predictor, _restore_inference(saved.inference))
 
@@ -97,6 +99,7 @@ def describe(model: FittedModel, reading: SavedReading | None = None) -> SavedMo
         ),
         reading=reading or SavedReading(),
         effects=list(predictor.effects),
+        groups=list(predictor.groups),
         inference=_describe_inference(model.inference),
     )
 

@@ -5,6 +5,7 @@ import numpy as np
 
 from jaxreg.core.solution import Status
 from jaxreg.errors import ConvergenceError, SeparationError, listing, warn
+from jaxreg.inference.directions import ORTHOGONAL
 from jaxreg.inference.separation import SeparatedLevel, Separation, find_separation
 from jaxreg.inference.shortfall import at_optimum, shortfall
 from jaxreg.inference.solved import SolvedProblem
@@ -12,6 +13,9 @@ from jaxreg.model.specification import Specification
 from jaxreg.penalties import Penalty
 from jaxreg.strategy.choice import Request, find_minimum
 from jaxreg.strategy.sgd_options import SGD
+
+SLIGHT_MOVE = 1e-4
+"""A cosine this small is error in a direction that was found among thousands of effects."""
 
 
 def solve_model(
@@ -30,7 +34,15 @@ def solve_model(
     ).at(problem, minimum)
     optimum = at_optimum(solved)
     if (separation := find_separation(optimum, lambda: spec.partitions)) is not None:
-        raise SeparationError(_explain(separation, solved, spec))
+        moved = separation.directions.moves(
+            solved.basis, SLIGHT_MOVE if spec.absorbed else ORTHOGONAL
+        )
+        if separation.levels or moved.any() or not spec.absorbed:
+            raise SeparationError(_explain(separation, np.array(spec.sample.terms)[moved], solved))
+        warn(
+            "The absorbed effects together predict some rows perfectly, so a few of them stand for "
+            "infinite values. The terms are not affected."
+        )
     if not minimum.solution.converged:
         raise ConvergenceError(
             f"The solver did not converge for the loss {solved.loss.name!r}. "
@@ -46,7 +58,7 @@ def solve_model(
     return solved, distance
 
 
-def _explain(separation: Separation, solved: SolvedProblem, spec: Specification) -> str:
+def _explain(separation: Separation, moved: np.ndarray, solved: SolvedProblem) -> str:
     firth = solved.loss.canonical and not solved.loss.free_dispersion
     penalties = "penalty=jaxreg.firth() or jaxreg.ridge(...)" if firth else "jaxreg.ridge(...)"
     if levels := separation.levels:
@@ -58,8 +70,7 @@ def _explain(separation: Separation, solved: SolvedProblem, spec: Specification)
             f"{'each' if many else 'it'} with another level, leave out its rows, bound its term "
             f"with a constraint, or add a penalty: {penalties}."
         )
-    moved = np.array(spec.sample.terms)[separation.directions.moves(solved.basis)]
-    names = f"the coefficients of {listing(moved, 20)}" if len(moved) else "some absorbed effects"
+    names = f"the coefficients of {listing(moved, 20)}"
     return (
         f"The data show separation: the loss keeps falling as {names} grow without limit, so no "
         "finite estimate exists. This happens when terms predict some rows perfectly, as does a "

@@ -30,7 +30,8 @@ class Job(NamedTuple):
     lane_bytes: int
     cpu_lanes: int
     """The chunk that is fastest on a CPU, where cache matters more than memory."""
-    n_rows: int = 0
+    n_cells: int = 0
+    """Of the design."""
     copies: Sequence[Any] = ()
     """Of `shared`, on each device."""
 
@@ -44,7 +45,7 @@ def run_job(
     """The program's results for all the lanes, as NumPy arrays."""
     n = len(jax.tree.leaves(lanes)[0])
     shared = job.copies or job.on(devices).copies
-    room = max(1, memory_budget(devices[0], job.n_rows) // job.lane_bytes)
+    room = max(1, memory_budget(devices[0], job.n_cells) // job.lane_bytes)
     if devices[0].platform == "cpu":
         # XLA runs most of a chunk on one core, so each core gets a chunk of its own. The size
         # does not depend on n, so a replicate is the same to the last bit in a longer run.

@@ -14,6 +14,9 @@ from jaxreg.runtime.backend import Array, pad_rows, padded_size, pytree
 
 HEAVY = 1 / 40
 """A direction can vanish from a replicate only if its units have more leverage than this."""
+MILD = 0.1
+"""Heavy units that hold less than this of every direction are left to BFGS, where the design has
+levels: a Hessian for each replicate would then cost more than all its passes."""
 MAX_TABLE_CELLS = 32_000_000
 """Past this, the units' Hessians are not kept, and each replicate makes its own from the rows."""
 FEW_ROWS = 4096
@@ -71,7 +74,7 @@ def find_heavy(
         curvature = solved.free_curvature
         norms = design.leverage(replace(curvature, reciprocal=0 * curvature.reciprocal))
     heavy = unit_leverage(solved, prepared, norms) > HEAVY
-    if not heavy.any():
+    if not heavy.any() or (design.n_levels and _greatest_share(solved, heavy) < MILD):
         return None
     if design.n_levels:
         # A heavy row may be so only against the few others in its level.
@@ -93,6 +96,14 @@ def find_heavy(
     )
     rows = pad_rows(rows, size)
     return HeavyRows(rows, problem.counts[rows], own, weights)
+
+
+def _greatest_share(solved: SolvedProblem, rows: np.ndarray) -> float:
+    """The most that these rows hold of the border's curvature, in any direction."""
+    problem, curvature = solved.problem, solved.free_curvature
+    own = problem.design.take(rows).gram((problem.shares * np.abs(solved.row_curvature))[rows])
+    shares = np.linalg.solve(curvature.inverse, curvature.sandwich(own).inner.corner)
+    return np.abs(np.linalg.eigvals(shares)).max()
 
 
 def _unit_hessians(X: np.ndarray, weights: np.ndarray, units: np.ndarray, size: int) -> np.ndarray:

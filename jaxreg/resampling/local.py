@@ -14,9 +14,10 @@ from jaxreg.inference import covariance
 from jaxreg.inference.cells import Partition
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.bordered import Bordered
+from jaxreg.linalg.columns import is_nested
 from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.curvature import whitening
-from jaxreg.linalg.matrices import dense, has_entries, scale_rows
+from jaxreg.linalg.matrices import dense, has_entries, indicators, scale_rows
 from jaxreg.resampling.heavy import HeavyRows, HeavyUnits, find_heavy
 from jaxreg.resampling.losable import Losable, Watch, find_losable
 from jaxreg.resampling.preparation import PreparedScheme
@@ -33,6 +34,8 @@ ABSORBED_WEIGHT = 0.03
 """An absorbed effect need only be near enough not to move the reported terms."""
 MAX_INFLATION = 1e4
 """Of a variance, by collinearity. Columns that are not whitened lose its root in float32."""
+SORTED_LEVELS = 4096
+"""The effects and the sums of this many levels, for one chunk, fill a core's cache."""
 GROWTH_STEP = 1e-3
 """In standard errors of a row: the step of the difference that gives a third derivative."""
 
@@ -42,6 +45,8 @@ class LocalProblem:
     solved: SolvedProblem
     prepared: PreparedScheme
     partitions: Sequence[Partition] = ()
+    complete: bool = False
+    """Whether the replicates must give the absorbed effects too."""
 
     @property
     def size(self) -> int:
@@ -59,6 +64,12 @@ class LocalProblem:
             return Coordinates.centred_on(solved.coef)
         return Coordinates(solved.coef, whitening(solved.hessian, eigenvalue_floor(solved.problem)))
 
+    def working_coefficients(self, local: np.ndarray) -> np.ndarray:
+        """Of shape (..., coefficients), or of the border of that."""
+        if self.solved.problem.design.is_dense:
+            return self.coordinates.outer_point(local)
+        return self.solved.coef[: local.shape[-1]] + local
+
     @cached_property
     def hessian(self) -> Bordered:
         """The fit's, in these coordinates."""
@@ -72,6 +83,15 @@ class LocalProblem:
         return self.solved.problem.for_device(self.coordinates, self.size, np.float64)
 
     @cached_property
+    def order(self) -> np.ndarray | None:
+        """The rows of `fast` with their padding: by level, if the levels outgrow the cache."""
+        design = self.solved.problem.design
+        if design.n_levels < SORTED_LEVELS:
+            return None
+        by_level = indicators(design.level_codes(), design.n_levels + 1).tocsc().indices
+        return np.r_[by_level, design.n_rows : self.size].astype(np.int32)
+
+    @cached_property
     def fast(self) -> Problem:
         """The problem in float32, where that is sound."""
         solved, sound = self.solved, is_in_range(np.abs(self.solved.row_curvature).mean())
@@ -79,17 +99,25 @@ class LocalProblem:
             diagonal = np.diag(solved.hessian.corner)
             inflation = np.diag(solved.free_curvature.inverse) * diagonal
             sound &= (inflation < MAX_INFLATION).all() and all(map(is_in_range, diagonal))
-        if sound and working_type(solved.problem, solved.eta) is np.float32:
-            return solved.problem.for_device(self.coordinates, self.size, np.float32)
-        return self.exact
+        dtype = working_type(solved.problem, solved.eta) if sound else np.float64
+        if self.order is not None:
+            sorted_rows = solved.problem.take(self.order[: solved.problem.n_rows])
+            return sorted_rows.for_device(self.coordinates, self.size, dtype)
+        if dtype is np.float64:
+            return self.exact
+        return solved.problem.for_device(self.coordinates, self.size, dtype)
 
     @cached_property
     def heavy(self) -> HeavyUnits | HeavyRows | None:
-        return find_heavy(self.solved, self.prepared, self.fast, self.coordinates)
+        """With its rows numbered as those of `fast`."""
+        found = find_heavy(self.solved, self.prepared, self.fast, self.coordinates)
+        if found is None or self.order is None:
+            return found
+        return replace(found, rows=np.argsort(self.order)[found.rows])
 
     @cached_property
     def losable(self) -> Losable | None:
-        return find_losable(self.solved, self.partitions, self.prepared)
+        return find_losable(self.solved, self.partitions, self.prepared, self.keeps_levels)
 
     @cached_property
     def watch(self) -> Watch | None:
@@ -119,7 +147,7 @@ class LocalProblem:
     def stopping(self) -> Stopping:
         solved, n_border = self.solved, self.solved.problem.design.n_border
         basis = solved.working.coordinates.basis
-        weights = np.full(basis.shape[0], ABSORBED_WEIGHT)
+        weights = np.full(basis.shape[0], 1 if self.complete else ABSORBED_WEIGHT, float)
         weights[solved.reported] = 1
         in_border = has_entries(basis[:, :n_border])
         terms = basis[in_border]
@@ -131,16 +159,26 @@ class LocalProblem:
         scaled = self.coordinates.contrasts(scale_rows(terms, weights[in_border] / errors))
         levels = self.coordinates.basis[n_border:]
         # A term may be the difference of two levels.
-        level_weights = np.sqrt(2) * (1 if self.reports_levels else ABSORBED_WEIGHT)
-        steady = self.heavy is None and self.losable is None
+        level_weights = np.sqrt(2) * (1 if self.keeps_levels else ABSORBED_WEIGHT)
         return Stopping(
             dense(scaled[:, :n_border]),
             level_weights / solved.rough_se(levels),
             TOLERANCE,
-            LEAST_CONTRACTION if steady else LEAST_UNEVEN_CONTRACTION,
+            self._least_contraction(),
         )
 
+    def _least_contraction(self) -> float:
+        design, alike = self.solved.problem.design, self.prepared.alike
+        if self.heavy is not None or (self.watch is not None and len(self.watch.border_cells)):
+            return LEAST_UNEVEN_CONTRACTION
+        if not design.n_levels or (alike is not None and is_nested(design.level_codes(), alike)):
+            return LEAST_CONTRACTION
+        # The solver shares the level means, but a replicate's own differ by their standard errors.
+        coupling = np.sqrt(design.n_levels / design.n_rows)
+        return float(np.clip(coupling, LEAST_CONTRACTION, LEAST_UNEVEN_CONTRACTION))
+
     @cached_property
-    def reports_levels(self) -> bool:
-        """Whether a reported term involves the levels. If not, a replicate's need not be kept."""
-        return bool(has_entries(self.solved.basis[:, self.solved.problem.design.n_border :]).any())
+    def keeps_levels(self) -> bool:
+        """Whether the replicates' levels are wanted, as they are unless they are all absorbed."""
+        levels = self.solved.basis[:, self.solved.problem.design.n_border :]
+        return self.complete or bool(has_entries(levels).any())

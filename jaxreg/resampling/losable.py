@@ -18,7 +18,7 @@ from jaxreg.inference.cells import Partition, count_groups, find_cells, is_free
 from jaxreg.inference.directions import Directions
 from jaxreg.inference.separation import escapes
 from jaxreg.inference.solved import SolvedProblem
-from jaxreg.linalg.columns import IN_BOUNDS, lookup
+from jaxreg.linalg.columns import IN_BOUNDS, is_nested, lookup
 from jaxreg.linalg.matrices import Matrix, dense, has_entries, row_products
 from jaxreg.resampling.preparation import PreparedScheme
 from jaxreg.runtime.backend import STATIC, Array, namespace, pytree
@@ -89,13 +89,20 @@ class Losable(NamedTuple):
 
 
 def find_losable(
-    solved: SolvedProblem, partitions: Sequence[Partition], prepared: PreparedScheme
+    solved: SolvedProblem,
+    partitions: Sequence[Partition],
+    prepared: PreparedScheme,
+    keeps_levels: bool,
 ) -> Losable | None:
-    problem = solved.problem
+    problem, alike = solved.problem, prepared.alike
+    if problem.design.n_levels and not keeps_levels:
+        # A level with no rows needs no help. Unless it can be separated, nobody need know of it.
+        drawn_whole = alike is not None and is_nested(problem.design.level_codes(), alike)
+        if drawn_whole or solved.loss.squared:
+            partitions = [x for x in partitions if x.columns.width < problem.design.n_levels]
     if problem.shrinks:
         partitions = [each for each in partitions if each.absorbed]
-    # Firth's term has no finite value without every direction, so it leaves that to the host.
-    if not (partitions and prepared.omits_rows) or problem.penalty_reads_rows:
+    if not (partitions and prepared.omits_rows):
         return None
     sides = escapes(solved)
     stoppers = [sides != side for side in (-1, 1) if side == -1 or sides.any()]
@@ -106,14 +113,19 @@ def find_losable(
         return np.min(sizes, axis=0)
 
     cells = find_cells(solved, partitions, measure, lambda sizes: sizes < LOSABLE_UNITS)
-    if cells is None or not (free := is_free(solved, cells.directions)).any():
+    if cells is None:
+        return None
+    free = is_free(solved, cells.directions)
+    in_border = has_entries(cells.directions.vectors[:, : problem.design.n_border])
+    # Firth's term has no finite value without every direction of the border: the host sees to it.
+    if not (free := free & ~(in_border & problem.penalty_reads_rows)).any():
         return None
     members, directions = cells.members[free].tocoo(), cells.directions.take(free)
     rows, cell = members.col, members.row.astype(np.int64)
     side = sides[rows] * np.sign(members.data)
     # A row that is always drawn with one that stops it, as in a cluster, is never left alone.
     unit = np.arange(len(rows))
-    if (alike := prepared.alike) is not None:
+    if alike is not None:
         unit = np.unique(cell * (int(alike.max()) + 1) + alike[rows], return_inverse=True)[1]
     exposed = (side != 0) & (np.abs(np.bincount(unit, side)) == np.bincount(unit))[unit]
     rounds = 2 if len(np.unique(side[exposed])) == 2 else 1
@@ -125,7 +137,7 @@ def find_losable(
         chosen = stops[np.unique(unit[stops], return_index=True)[1]]
         witnesses.append(rows[chosen])
         testimony.append(2 * cell[chosen] + kind)
-    border_cells = np.flatnonzero(has_entries(directions.vectors[:, : problem.design.n_border]))
+    border_cells = np.flatnonzero(in_border[free])
     watch = Watch(
         witnesses=np.concatenate(witnesses, dtype=np.int32),
         testimony=np.concatenate(testimony, dtype=np.int32),

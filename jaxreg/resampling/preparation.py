@@ -1,6 +1,8 @@
 """Checks that a scheme suits a fit, and prepares its arrays on the host."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +36,8 @@ class Choices(NamedTuple):
     wild_weights: str | None = None
 
 
-class PreparedScheme(NamedTuple):
+@dataclass(frozen=True)
+class PreparedScheme:
     name: str
     description: str
     scheme: Scheme
@@ -48,11 +51,16 @@ class PreparedScheme(NamedTuple):
     """Whether the covariance of its scores is HC3's or the clustered one, and so is known."""
 
     @property
+    def keeps_counts(self) -> bool:
+        """Whether it redraws the response instead."""
+        return self.name in RESPONSE_SCHEMES
+
+    @property
     def together(self) -> list[np.ndarray]:
         """Each way in which rows are left out in groups."""
         return [*self.clusters, *([] if self.neighbours is None else [self.neighbours])]
 
-    @property
+    @cached_property
     def alike(self) -> np.ndarray | None:
         """Groups of rows whose counts always change by the same factor."""
         return (

@@ -16,13 +16,14 @@ from jaxreg.core.problem import Problem
 from jaxreg.core.secant import Secant
 from jaxreg.core.solution import Solution, Status, status_of
 from jaxreg.linalg.bordered import Bordered
+from jaxreg.linalg.columns import lookup
 from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.curvature import Curvature, eliminate
 from jaxreg.linalg.small import solve_positive
 from jaxreg.resampling.heavy import HeavyRows, HeavyUnits
 from jaxreg.resampling.losable import Watch
 from jaxreg.resampling.schemes import Draw, Scheme
-from jaxreg.runtime.backend import STATIC, Array, pytree
+from jaxreg.runtime.backend import STATIC, WIDE_VECTORS, Array, pytree
 from jaxreg.strategy.sgd import descend
 
 SETTINGS_TOLERANCE = 1e-4
@@ -65,6 +66,8 @@ class Shared:
     method: Any
     """The program's solver, and whatever else it needs."""
     on_cpu: bool = field(metadata=STATIC)
+    order: Array | None = None
+    """Which row of the fit each row of `problem` is, if they have been sorted."""
 
 
 def draw_all(shared: Shared, streams: Array) -> Draw:
@@ -72,12 +75,13 @@ def draw_all(shared: Shared, streams: Array) -> Draw:
     at_once = max(1, DRAW_CELLS // shared.problem.n_rows) if shared.on_cpu else len(streams)
     at_once = min(len(streams), 1 << (at_once.bit_length() - 1))
 
-    def draw(stream: Array) -> Draw:
-        counts, y = shared.scheme.draw(stream)
-        return Draw(counts, None if y is None else y.astype(shared.problem.y.dtype))
+    def choose(stream: Array) -> Any:
+        chosen = shared.scheme.choose(stream)
+        redrawn = isinstance(chosen, Draw) and chosen.y is not None
+        return Draw(y=chosen.y.astype(shared.problem.y.dtype)) if redrawn else chosen
 
-    drawn = jax.lax.map(draw, streams, batch_size=at_once if at_once > 1 else None)
-    return jax.tree.map(jnp.transpose, drawn)
+    chosen = jax.lax.map(choose, streams, batch_size=at_once if at_once > 1 else None)
+    return shared.scheme.spread(jax.tree.map(jnp.transpose, chosen))
 
 
 def over_lanes(solve: Callable[[Problem, Any, Lanes], Any]) -> Callable[[Shared, Lanes], Any]:
@@ -89,6 +93,8 @@ def over_lanes(solve: Callable[[Problem, Any, Lanes], Any]) -> Callable[[Shared,
         kept, states = drawn.counts, jnp.zeros((0, len(lanes.streams)), jnp.uint8)
         if watch is not None:
             kept, states = watch.apply(drawn.counts)
+        if shared.order is not None:
+            drawn, kept = jax.tree.map(lambda rows: lookup(rows, shared.order), (drawn, kept))
 
         def one(draw: Draw, kept: Array, states: Array, lane: Lanes) -> Any:
             if draw.counts is None:
@@ -99,7 +105,7 @@ def over_lanes(solve: Callable[[Problem, Any, Lanes], Any]) -> Callable[[Shared,
 
         return jax.vmap(one, (1, 1, 1, 0))(drawn, kept, states, lanes), states.T
 
-    return jax.jit(program)
+    return jax.jit(program, compiler_options=WIDE_VECTORS)
 
 
 def _start(problem: Problem, lane: Lanes) -> Solution:
@@ -137,6 +143,7 @@ class Fast:
 
 @over_lanes
 def by_secant(problem: Problem, method: Fast, lane: Lanes) -> tuple[Solution, Array]:
+    """A lane that starts from the fit gets back only as many coefficients as it came with."""
     secant = method.secant
     if method.heavy is not None and method.hessian is not None:
         hessian = method.hessian + method.heavy.change(problem.counts)
@@ -145,11 +152,12 @@ def by_secant(problem: Problem, method: Fast, lane: Lanes) -> tuple[Solution, Ar
         curvature, lost = reference.curvature_of(hessian)
         curvature = replace(curvature, inverse=jnp.where(lost, jnp.nan, curvature.inverse))
         secant = replace(secant, curvature=curvature, schur=eliminate(hessian)[0])
+    width = len(lane.coef)
     if method.from_fit:
         # With one starting point for all lanes, the first gradient is a single matrix product.
         lane = lane._replace(coef=jnp.zeros(problem.n_coef))
-    start = _start(problem, lane)
-    return minimize(problem, secant, start, SETTINGS_TOLERANCE, FAST_ROUNDS), jnp.asarray(False)
+    found = minimize(problem, secant, _start(problem, lane), SETTINGS_TOLERANCE, FAST_ROUNDS)
+    return found._replace(coef=found.coef[:width]), jnp.asarray(False)
 
 
 class Safe(NamedTuple):

@@ -1,6 +1,7 @@
 """Solves replicates: the fast program first, safer ones for its stragglers, then a diagnosis."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.sparse import csr_array
 
 from jaxreg.core.solution import Solution, Status
 from jaxreg.linalg.blocks import blocks
+from jaxreg.linalg.matrices import has_entries
 from jaxreg.resampling import programs, stages
 from jaxreg.resampling.batches import (
     LARGEST_CHUNK,
@@ -18,7 +20,7 @@ from jaxreg.resampling.batches import (
     progress_bar,
     run_job,
 )
-from jaxreg.resampling.diagnosis import diagnose
+from jaxreg.resampling.diagnosis import Flaw, diagnose
 from jaxreg.resampling.local import LocalProblem
 from jaxreg.resampling.losable import ABSENT, KEPT, STOPS_FALL, STOPS_RISE
 from jaxreg.resampling.programs import Ended, Lanes
@@ -31,7 +33,9 @@ from jaxreg.resampling.refits import (
     Refits,
     joined,
 )
+from jaxreg.resampling.within import without_levels
 from jaxreg.runtime import draws
+from jaxreg.runtime.backend import Tree
 from jaxreg.runtime.devices import from_all_processes
 from jaxreg.runtime.threads import in_parallel, one_blas_thread
 
@@ -49,24 +53,18 @@ def slabs(n: int, width: int) -> list[slice]:
 
 @one_blas_thread()
 def refit(
-    local: LocalProblem,
-    seed: int,
-    indices: np.ndarray,
-    devices: Sequence[jax.Device],
-    complete: bool = False,
+    local: LocalProblem, seed: int, indices: np.ndarray, devices: Sequence[jax.Device]
 ) -> Refits:
-    """The replicates with these indices, a slab at a time so that only the result takes memory.
-
-    Unless they must be `complete`, what concerns only absorbed effects is not kept.
-    """
+    """The replicates with these indices, a slab at a time so that only the result takes memory."""
+    local = without_levels(local)
     design = local.solved.problem.design
-    width = design.n_coef if complete or local.reports_levels else design.n_border
+    width = design.n_coef if local.keeps_levels else design.n_border
     coef, parts = np.empty((len(indices), width)), []
     with progress_bar(len(indices) // jax.process_count()) as tick:
-        refitter = _Refitter(local, devices, tick, complete)
-        for slab in slabs(len(indices), design.n_coef):
+        refitter = _Refitter(local, devices, tick, width)
+        for slab in slabs(len(indices), width + (local.watch.n_cells if local.watch else 0)):
             part = refitter(draws.streams(seed, indices[slab]))
-            coef[slab] = part.coef[:, :width]
+            coef[slab] = part.coef
             parts.append(part._replace(coef=coef[slab]))
     return joined(parts, coef)
 
@@ -75,9 +73,10 @@ class _Refitter:
     """Builds each job, and sends its data to the devices, once: when a replicate first needs it."""
 
     def __init__(
-        self, local: LocalProblem, devices: Sequence[jax.Device], tick: Progress, complete: bool
+        self, local: LocalProblem, devices: Sequence[jax.Device], tick: Progress, width: int
     ) -> None:
-        self.local, self.devices, self.tick = local, devices, tick
+        """Only the first `width` coefficients of a replicate are wanted."""
+        self.local, self.devices, self.tick, self.width = local, devices, tick, width
         solved, on_cpu = local.solved, devices[0].platform == "cpu"
         self.unbuilt, self.built = stages.stages(local, on_cpu), list[Job]()
         self.sgd = None
@@ -86,13 +85,11 @@ class _Refitter:
             self.sgd = stages.sgd_job(local, on_cpu, solved.minimum.sgd).on(devices)
             method = stages.safe(local, None, kinked=solved.band is not None)
             self.check = stages.exact_job(local, on_cpu, programs.weak_hessian, method).on(devices)
-        self.reported = self.kept = np.zeros(0, bool)
+        self.reported = np.zeros(0, bool)
+        """Whether each losable cell involves a reported term."""
         if local.losable is not None:
             directions = local.losable.directions
-            self.reported = (
-                np.bincount(directions.signs(solved.basis).indices, None, directions.size) > 0
-            )
-            self.kept = self.reported | complete
+            self.reported = has_entries(directions.signs(solved.basis).T)
 
     def jobs(self) -> Iterator[Job]:
         yield from self.built[:]
@@ -101,44 +98,67 @@ class _Refitter:
             yield self.built[-1]
 
     def __call__(self, streams: np.ndarray) -> Refits:
-        """Each of several hosts solves a share, and gets all."""
-        local, shares = self.local, np.array_split(streams, jax.process_count())
-        mine = shares[jax.process_index()]
-        found = jax.tree.map(
-            lambda x: x[: len(mine)], self.solve(mine if len(mine) else streams[:1])
-        )
-        ended, exact = from_all_processes(found, [len(share) for share in shares])
-        coef, converged = (
-            local.coordinates.outer_point(ended.solution.coef),
-            ended.solution.converged,
-        )
+        n_coef = self.local.solved.problem.n_coef
+        if self.width == n_coef:
+            return self.examined(streams, *self.on_all_hosts(self.solve, streams))
+        # The fast program can keep absorbed effects to itself. Its stragglers start again.
+        if (fast := next(self.jobs())).program is programs.by_secant:
+            lanes = functools.partial(at_fit, self.local, width=self.width)
+            ended = self.on_all_hosts(
+                lambda x: in_stages([fast], lanes(x), self.devices, self.tick), streams
+            )
+            done = np.flatnonzero(ended.solution.converged)
+            parts = [self.examined(streams[done], jax.tree.map(lambda x: x[done], ended), None)]
+        else:
+            done, parts = np.zeros(0, int), []
+        rest = np.setdiff1d(np.arange(len(streams)), done)
+        self.tick(-len(rest) * len(parts))
+        for slab in slabs(len(rest), n_coef):
+            chosen = streams[rest[slab]]
+            parts.append(self.examined(chosen, *self.on_all_hosts(self.solve, chosen)))
+        return joined(parts).take(np.argsort(np.r_[done, rest]))
 
+    def on_all_hosts(self, solve: Callable[[np.ndarray], Tree], streams: np.ndarray) -> Tree:
+        """Each of several hosts solves a share, and gets all."""
+        shares = np.array_split(streams, jax.process_count())
+        mine = shares[jax.process_index()]
+        found = jax.tree.map(lambda x: x[: len(mine)], solve(mine if len(mine) else streams[:1]))
+        return from_all_processes(found, [len(share) for share in shares])
+
+    def examined(self, streams: np.ndarray, ended: Ended, exact: np.ndarray | None) -> Refits:
+        """With a status for each, from its cells and, where it is in doubt, from a diagnosis."""
+        local, converged = self.local, ended.solution.converged
+        coef = local.working_coefficients(ended.solution.coef[:, : self.width])
         states, status = ended.states[:, self.reported], np.full(len(streams), OK, np.int8)
         status[(states == ABSENT).any(axis=1)] = NOT_IDENTIFIED
         status[((states != KEPT) & (states != ABSENT)).any(axis=1)] = SEPARATED
+
+        def diagnosis(i: int) -> tuple[np.ndarray, Flaw | None]:
+            minimum = local.working_coefficients(
+                (ended.solution.coef if exact is None else exact)[i]
+            )
+            return minimum[: self.width], diagnose(local, streams[i], minimum)
+
         suspects, flaws = np.flatnonzero(ended.doubtful | ~converged).tolist(), {}
-        minima = local.coordinates.outer_point(
-            (ended.solution.coef if exact is None else exact)[suspects]
-        )
-        diagnoses = in_parallel(
-            lambda k: diagnose(local, streams[suspects[k]], minima[k]), range(len(suspects))
-        )
-        for i, minimum, flaw in zip(suspects, minima, diagnoses):
-            if flaw is None:
+        for i, (minimum, flaw) in zip(suspects, in_parallel(diagnosis, suspects)):
+            if flaw is None or not (
+                converged[i] or flaw.separated or flaw.flat.moves(local.solved.basis).any()
+            ):
                 status[i] = status[i] if converged[i] else NOT_CONVERGED
                 continue
             flaws[i], coef[i] = flaw, minimum if converged[i] or flaw.separated else np.nan
-            if np.isnan(coef[i]).any() or flaw.flat.moves(local.solved.basis).any():
+            if flaw.flat.moves(local.solved.basis).any():
                 status[i] = (
                     SEPARATED if flaw.separated or status[i] == SEPARATED else NOT_IDENTIFIED
                 )
-        if local.losable is None or not self.kept.any():
+        kept = self.reported | local.complete
+        if local.losable is None or not kept.any():
             return Refits(coef, status, flaws, None, None)
-        states = ended.states[:, self.kept]
+        states = ended.states[:, kept]
         lost = Lost(
             *(csr_array(states & stop == 0, dtype=float) for stop in (STOPS_FALL, STOPS_RISE))
         )
-        return Refits(coef, status, flaws, lost, local.losable.directions.take(self.kept))
+        return Refits(coef, status, flaws, lost, local.losable.directions.take(kept))
 
     def solve(self, streams: np.ndarray) -> tuple[Ended, np.ndarray | None]:
         """Where each replicate ended and, after SGD, its exact minimum where that is in doubt."""
@@ -159,10 +179,12 @@ class _Refitter:
         return Ended(found.solution, np.where(lossy, found.doubtful, doubtful), states), exact
 
 
-def at_fit(local: LocalProblem, streams: np.ndarray) -> Lanes:
-    """Lanes that start at the full fit."""
+def at_fit(local: LocalProblem, streams: np.ndarray, width: int | None = None) -> Lanes:
+    """Lanes that start at the full fit, with all its coefficients or the first `width`."""
     solution, n = local.solved.minimum.solution, len(streams)
-    return Lanes(streams, np.zeros((n, len(solution.coef))), np.tile(solution.multipliers, (n, 1)))
+    return Lanes(
+        streams, np.zeros((n, len(solution.coef[:width]))), np.tile(solution.multipliers, (n, 1))
+    )
 
 
 def _arrays(ended: Ended) -> list[np.ndarray]:

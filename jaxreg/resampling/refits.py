@@ -33,6 +33,13 @@ class Refits(NamedTuple):
     lost: Lost | None
     cells: Directions | None
 
+    def take(self, order: np.ndarray) -> "Refits":
+        """The same replicates in another order."""
+        place = np.argsort(order)
+        flaws = {int(place[i]): flaw for i, flaw in self.flaws.items()}
+        lost = self.lost and Lost(*(side[order] for side in self.lost))
+        return Refits(self.coef[order], self.status[order], flaws, lost, self.cells)
+
     def unknown(self, contrasts: Matrix, tolerance: float = ORTHOGONAL) -> tuple[np.ndarray, ...]:
         """The replicates and the contrasts that have no finite value, and what they have."""
         found = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
@@ -45,7 +52,7 @@ class Refits(NamedTuple):
             found.append((ways.row, ways.col, np.array([0, np.inf, -np.inf, np.nan])[ways.data]))
         for i, flaw in self.flaws.items():
             moved = np.flatnonzero(flaw.flat.moves(contrasts, tolerance))
-            values = np.copysign(np.inf, contrasts[moved] @ flaw.drift)
+            values = np.copysign(np.inf, contrasts[moved][:, : len(flaw.drift)] @ flaw.drift)
             values[flaw.absent.moves(contrasts[moved], tolerance)] = np.nan
             found.append((np.full(len(moved), i), moved, values))
         return tuple(map(np.concatenate, zip(*found)))

@@ -5,14 +5,15 @@ Arrays are padded to `size`, and what is drawn for the real rows does not depend
 
 import math
 from dataclasses import field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxreg.linalg.columns import lookup
 from jaxreg.runtime import draws
-from jaxreg.runtime.backend import STATIC, Array, pytree
+from jaxreg.runtime.backend import STATIC, Array, by_row, pytree
 
 POISSON_CDF = np.cumsum([math.exp(-1) / math.factorial(k) for k in range(12)])
 ROOT_5 = math.sqrt(5)
@@ -34,11 +35,22 @@ class Draw(NamedTuple):
     y: Array = None
 
 
-class Scheme(Protocol):
-    def draw(self, stream: Array) -> Draw: ...
+class Scheme:
+    """A pytree that turns a stream into a draw, in two halves so that the second can be wide."""
+
+    def choose(self, stream: Array) -> Any:
+        """The random part, for one lane. Unless `spread` says otherwise, this is the `Draw`."""
+        raise NotImplementedError
+
+    def spread(self, chosen: Any) -> Draw:
+        """The draw for each row. It must also work with a last axis of lanes."""
+        return chosen
+
+    def draw(self, stream: Array) -> Draw:
+        return self.spread(self.choose(stream))
 
 
-def _lookup(bits: Array, cumulative: Any) -> Array:
+def _count_below(bits: Array, cumulative: Any) -> Array:
     """How many of the cumulative probabilities each word is above."""
     top = (bits >> 32).astype(jnp.uint32)
     return sum((top >= np.uint32(p * 2**32)).astype(jnp.int32) for p in cumulative)
@@ -82,14 +94,14 @@ class Units:
 
 
 @pytree
-class Pairs:
+class Pairs(Scheme):
     """Draws units with replacement; in strata, slot `t` from `span[t]` units at `first[t]`."""
 
     units: Units
     first: Array | None = None
     span: Array | None = None
 
-    def draw(self, stream: Array) -> Draw:
+    def choose(self, stream: Array) -> Draw:
         bits = draws.words(stream, self.units.slots)
         if self.first is None:
             picks = draws.below(bits, self.units.n)
@@ -99,7 +111,7 @@ class Pairs:
 
 
 @pytree
-class Splitting:
+class Splitting(Scheme):
     """Pairs for rows with large frequencies: halve each range of rows, and split its draws."""
 
     order: Array
@@ -110,7 +122,7 @@ class Splitting:
     high: Array
     """The range of places in each place's stratum."""
 
-    def draw(self, stream: Array) -> Draw:
+    def choose(self, stream: Array) -> Draw:
         places, mass = jnp.arange(len(self.low)), self.cumulative
 
         def halve(level: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -128,33 +140,35 @@ class Splitting:
 
 
 @pytree
-class Independent:
+class Independent(Scheme):
     """An independent "poisson" or "bayesian" (exponential) weight for each unit."""
 
     units: Units
     frequency: Array | None
     kind: str = field(metadata=STATIC)
 
-    def draw(self, stream: Array) -> Draw:
+    def choose(self, stream: Array) -> Draw:
         if self.frequency is not None:
             total = jax.random.poisson if self.kind == "poisson" else jax.random.gamma
             weights = total(draws.key(stream), jnp.maximum(self.frequency, 1)).astype(float)
         elif self.kind == "poisson":
-            weights = _lookup(draws.words(stream, self.units.size), POISSON_CDF).astype(jnp.uint8)
+            weights = _count_below(draws.words(stream, self.units.size), POISSON_CDF).astype(
+                jnp.uint8
+            )
         else:
             weights = -jnp.log(draws.uniform(draws.words(stream, self.units.size)))
         return Draw(jnp.where(self.units.real(), weights, 0))
 
 
 @pytree
-class Blocks:
+class Blocks(Scheme):
     """Runs of neighbouring units: of a fixed length, or of geometric lengths around a circle."""
 
     units: Units
     length: Array
     stationary: bool = field(metadata=STATIC)
 
-    def draw(self, stream: Array) -> Draw:
+    def choose(self, stream: Array) -> Draw:
         n, slots = self.units.n, jnp.arange(self.units.slots, dtype=jnp.int32)
         if self.stationary:
             fresh = (
@@ -168,21 +182,25 @@ class Blocks:
 
 
 @pytree
-class Clustered:
+class Clustered(Scheme):
     """Gives each row the count that its cluster drew; with two ways, the product of both counts."""
 
     ways: tuple[tuple[Scheme, Array], ...]
     frequency: Array
 
-    def draw(self, stream: Array) -> Draw:
-        counts = self.frequency
-        for number, (scheme, cluster) in enumerate(self.ways):
-            counts = counts * scheme.draw(draws.branch(stream, number)).counts[cluster]
+    def choose(self, stream: Array) -> list[Array]:
+        ways = enumerate(self.ways)
+        return [scheme.draw(draws.branch(stream, number)).counts for number, (scheme, _) in ways]
+
+    def spread(self, chosen: list[Array]) -> Draw:
+        counts = by_row(self.frequency, chosen[0])
+        for by_cluster, (_, cluster) in zip(chosen, self.ways):
+            counts = counts * lookup(by_cluster, cluster)
         return Draw(counts)
 
 
 @pytree
-class Residual:
+class Residual(Scheme):
     """The fitted values plus weighted residuals that are drawn with replacement."""
 
     units: Units
@@ -190,14 +208,14 @@ class Residual:
     pool: Array
     scale: Array
 
-    def draw(self, stream: Array) -> Draw:
+    def choose(self, stream: Array) -> Draw:
         picks = draws.below(draws.words(stream, self.units.slots), self.units.n)
         noise = self.units.average(self.pool[self.units.rows(picks)])
         return Draw(y=self.fitted + self.scale * noise)
 
 
 @pytree
-class Wild:
+class Wild(Scheme):
     """The fitted values plus each row's own residual times a weight, shared within a cluster."""
 
     units: Units
@@ -206,26 +224,26 @@ class Wild:
     cluster: Array | None
     weights: str = field(metadata=STATIC)
 
-    def draw(self, stream: Array) -> Draw:
+    def choose(self, stream: Array) -> Draw:
         values, cumulative = WILD_WEIGHTS[self.weights]
         if self.cluster is None:
             bits = draws.words(stream, self.units.slots)
         else:
             bits = draws.word(stream, self.cluster.astype(jnp.uint64))
         factors = jax.lax.select_n(
-            _lookup(bits, cumulative), *(jnp.full(bits.shape, value) for value in values)
+            _count_below(bits, cumulative), *(jnp.full(bits.shape, value) for value in values)
         )
         return Draw(y=self.fitted + self.residuals * self.units.average(factors))
 
 
 @pytree
-class Folds:
+class Folds(Scheme):
     """Cross-validation: stream `k` leaves out the rows of fold `k`."""
 
     fold: Array
     frequency: Array
 
-    def draw(self, stream: Array) -> Draw:
+    def choose(self, stream: Array) -> Draw:
         return Draw(jnp.where(self.fold == stream.astype(jnp.int32), 0, self.frequency))
 
 

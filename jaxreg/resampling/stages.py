@@ -93,7 +93,13 @@ def _job(
 ) -> Job:
     """`needs` are the bytes of a lane besides its draw, and the best number of lanes on a CPU."""
     shared = programs.Shared(problem, local.prepared.scheme, local.watch, method, on_cpu)
-    return Job(program, shared, needs[0] + _draw_bytes(local, on_cpu), needs[1], local.size)
+    return Job(
+        program,
+        shared,
+        needs[0] + _draw_bytes(local, on_cpu),
+        needs[1],
+        local.size * problem.design.row_cost,
+    )
 
 
 def exact_job(
@@ -140,7 +146,8 @@ def _secant_job(local: LocalProblem, on_cpu: bool, problem: Problem, from_fit: b
         lane_bytes += 8 * len(heavy.rows) * (heavy.design.row_cost + 2)
     if problem.kernel.estimate is not None:
         lane_bytes, lanes = lane_bytes + 32 * size, int(np.clip(2 * BLOCK_CELLS // size, 16, lanes))
-    return _job(local, on_cpu, programs.by_secant, problem, method, lane_bytes, lanes)
+    job = _job(local, on_cpu, programs.by_secant, problem, method, lane_bytes, lanes)
+    return job._replace(shared=replace(job.shared, order=local.order))
 
 
 def _interior_jobs(local: LocalProblem, on_cpu: bool, problem: Problem) -> Iterator[Job]:

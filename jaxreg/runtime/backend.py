@@ -26,6 +26,8 @@ STATIC = {"static": True}
 """Marks a field of a `pytree` that is part of the compiled program, and not an input to it."""
 RANK_PROMOTION = "allow"
 """The tests set this to "raise", so that (rows,) never meets (rows, 1) unnoticed."""
+WIDE_VECTORS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+"""Left alone, XLA uses half of each register on a processor with AVX-512. Others ignore this."""
 ALIGNMENT = 64
 """JAX shares a host array instead of copying it only if it starts on a multiple of this."""
 

@@ -11,10 +11,10 @@ import numpy as np
 from jaxreg.errors import DeviceError, check_choice
 from jaxreg.runtime.backend import Tree, pad_rows
 
-CPU_BUDGET = 600_000_000
+CPU_BUDGET = 350_000_000
 """Bytes of working memory for all the chunks that run at once on a CPU."""
-CPU_BUDGET_A_ROW = 100
-"""More for each row, so that a chunk of many rows has enough lanes for vector instructions."""
+CPU_BUDGET_A_CELL = 4
+"""More for each cell of the design, so that a chunk of many rows still has enough lanes."""
 DEVICE_SHARE = 0.6
 """Of a card's free memory. The rest allows for XLA's temporaries and for fragmentation."""
 
@@ -68,11 +68,11 @@ def describe(devices: Sequence[jax.Device]) -> str:
     )
 
 
-def memory_budget(device: jax.Device, n_rows: int) -> int:
+def memory_budget(device: jax.Device, n_cells: int) -> int:
     """The bytes that chunks may use on a device."""
     stats = device.memory_stats()
     if not stats:
-        return CPU_BUDGET + CPU_BUDGET_A_ROW * n_rows
+        return CPU_BUDGET + CPU_BUDGET_A_CELL * n_cells
     return int(DEVICE_SHARE * (stats["bytes_limit"] - stats["bytes_in_use"]))
 
 

@@ -1,5 +1,6 @@
 """Assembles a structured design from numeric columns and factor codes."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +10,17 @@ from scipy.sparse import csr_array
 from jaxreg.data.matrix import Coded, ModelMatrix
 from jaxreg.linalg.columns import Codes, Numbers, Sparse
 from jaxreg.linalg.coordinates import Coordinates
-from jaxreg.linalg.matrices import Matrix, indicators
+from jaxreg.linalg.matrices import Matrix, dense, indicators
 from jaxreg.linalg.structured import Part, Structured
 from jaxreg.strategy.conditioning import PROBE_ROWS, WorkingDesign, condition
+from jaxreg.strategy.sizes import typical_row
 
 MAX_JOINT_LEVELS = 256
 """Small factors share one code up to this size, so that eight of them take four lookups."""
 MIN_LEVELS = 64
 """A factor with fewer levels is cheaper as part of a joint code than eliminated."""
+DENSE_CODING = 256
+"""Up to this many columns, a dense product costs less than a call to a sparse one."""
 
 
 class Layout(NamedTuple):
@@ -92,16 +96,20 @@ def assemble(
         codes, coding = part.codes, part.coding @ to_border
         if elimination is not None and part is elimination.part:
             codes, coding = _without_empty_levels(codes, coding)
-        if coding.nnz and intercept and part.values is None:
+        if not coding.nnz:
+            continue
+        coding = _small_as_dense(coding)
+        if intercept and part.values is None:
             row = coding[[np.bincount(codes[:: max(1, n // PROBE_ROWS)]).argmax()]]
-            coding, centre = coding - row[np.zeros(coding.shape[0], int)], centre + row.toarray()[0]
-        if coding.nnz:
-            parts.append(Part(Codes(codes, part.values, coding.shape[0]), coding))
+            coding, centre = coding - row[np.zeros(coding.shape[0], int)], centre + dense(row)[0]
+        parts.append(Part(Codes(codes, part.values, coding.shape[0]), coding))
     k, width = numeric.basis.shape[1], numeric.columns.width
     if first_numeric and width == k:
-        parts.append(Part(Codes(np.zeros(n, np.uint8), None, 1), placed([0], 0, (1, n_border))))
+        parts.append(Part(Codes(np.zeros(n, np.uint8), None, 1), np.eye(1, n_border)))
     numbers = placed(np.arange(width), first_coded - width, (width, n_border))
-    parts = _merged(parts, n, n_coef - n_border) + [Part(numeric.columns, numbers)] * bool(k)
+    parts = _merged(parts, n, n_coef - n_border) + [
+        Part(numeric.columns, _small_as_dense(numbers))
+    ] * bool(k)
 
     basis = placed(coded_terms, first_coded, (n_terms, n_coef))
     basis += placed(level_terms, n_border, (n_terms, n_coef))
@@ -152,17 +160,23 @@ def _numeric_block(
     if scipy.sparse.issparse(given):
         basis = indicators(positions + intercept, n_terms).T.tocsr()
         ones = indicators(np.zeros(len(matrix), np.int32), 1)[:, :intercept]
+        if intercept and (centre := csr_array(typical_row(ModelMatrix.of(given))[None])).nnz:
+            given, basis = given - ones @ centre, basis - indicators(np.r_[0], n_terms).T @ centre
         own = Sparse(scipy.sparse.hstack([ones, given], "csr"))
         return _NumericBlock(own, basis, redundant, entangled, own.X)
     terms = np.r_[np.arange(intercept), positions + intercept]
     ridge = None if layout.ridge is None else layout.ridge[terms]
-    found = condition(given, layout.intercept, shares, rounding[positions], ridge)
+    found = condition(given, layout.intercept, shares, rounding[positions], ridge, order="F")
     redundant[terms], entangled[terms] = found.redundant, found.entangled
     basis = indicators(terms, n_terms).T @ csr_array(found.coordinates.basis[:, intercept:])
     X = found.design.matrix()
-    numbers = np.ascontiguousarray(X[:, intercept:])
+    numbers = np.asfortranarray(X[:, intercept:])
     centred = numbers if found.centred is X else found.centred
     return _NumericBlock(Numbers(numbers), basis, redundant, entangled, centred)
+
+
+def _small_as_dense(coding: csr_array) -> Matrix:
+    return coding.toarray() if coding.shape[1] <= DENSE_CODING else coding
 
 
 def _without_empty_levels(codes: np.ndarray, coding: csr_array) -> tuple[np.ndarray, csr_array]:
@@ -195,4 +209,7 @@ def _merged(parts: list[Part], n_rows: int, n_levels: int) -> list[Part]:
                 break
         else:
             packed.append(part)
-    return packed
+    return [
+        replace(x, columns=replace(x.columns, codes=x.columns.codes.astype(np.int32)))
+        for x in packed
+    ]

@@ -16,7 +16,7 @@ from jaxreg.core.problem import Problem
 from jaxreg.core.smoothing import Smoothing, first_width
 from jaxreg.core.solution import Solution
 from jaxreg.core.step import QP, QuadraticModel, newton_step, project
-from jaxreg.errors import OptionError
+from jaxreg.errors import LossError, OptionError
 from jaxreg.linalg.curvature import factorize
 from jaxreg.strategy.conditioning import WorkingDesign
 from jaxreg.strategy.cvxpy_qp import solve_qp
@@ -77,9 +77,29 @@ def find_minimum(problem: Problem, request: Request) -> Minimum:
     shape, coef, part = probe(problem), request.start, thinned(problem)
     if coef is None:
         coef = starting_point(problem, shape, request.working.constant)
+    elif not isinstance(request.solver, SGD):
+        return _from_given(problem, part, shape, coef, request.working.constant)
     if isinstance(request.solver, SGD):
         return _by_sgd(problem, part, request, request.solver, shape, coef)
     return _exactly(problem, part, shape, coef)
+
+
+def _from_given(
+    problem: Problem,
+    part: Problem | None,
+    shape: LossShape,
+    given: np.ndarray,
+    constant: np.ndarray | None,
+) -> Minimum:
+    """The scale of the loss is taken from the start, so a poor one would stop the solver early."""
+    try:
+        usual = starting_point(problem, shape, constant)
+    except LossError:
+        return _exactly(problem, part, shape, given)
+    if derivatives.objective(problem, given) <= derivatives.objective(problem, usual):
+        return _exactly(problem, part, shape, given)
+    # With several minima, the start says which is wanted.
+    return _exactly(problem, part, shape, usual if shape.convex else given, scaled_at=usual)
 
 
 def minimum_near(problem: Problem, known: Minimum, start: np.ndarray) -> Minimum:
@@ -108,7 +128,13 @@ class _SmoothingFromHere(NamedTuple):
         return Smoothing(width, self.convex, self.qp).minimize(problem, start)
 
 
-def _exactly(problem: Problem, part: Problem | None, shape: LossShape, coef: np.ndarray) -> Minimum:
+def _exactly(
+    problem: Problem,
+    part: Problem | None,
+    shape: LossShape,
+    coef: np.ndarray,
+    scaled_at: np.ndarray | None = None,
+) -> Minimum:
     relations, loss = problem.relations, problem.kernel.loss
     constrained = relations is not None and relations.n_constraints > 0
     qp: QP = solve_qp if constrained else active_set
@@ -122,7 +148,8 @@ def _exactly(problem: Problem, part: Problem | None, shape: LossShape, coef: np.
         coef = project(coef, metric, relations, active_set)
     if not loss.regular:
         check_derivatives(problem, problem.eta(coef))
-    newton, start = _newton(part or problem, coef, ACCURACY, shape, qp), problem.start_at(coef)
+    newton = _newton(part or problem, coef if scaled_at is None else scaled_at, ACCURACY, shape, qp)
+    start = problem.start_at(coef)
     solver: Solver = newton if part is None else Piloted(newton, part)
     solution = minimize(problem, solver, start, SETTINGS_TOLERANCE)
     found = Minimum(solution, "newton", shape, newton.accuracy.least_dispersion)

@@ -1,7 +1,7 @@
 """Changes dense columns into well-conditioned working ones, and finds the redundant terms."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -49,6 +49,7 @@ def condition(
     rounding: np.ndarray,
     ridge: np.ndarray | None = None,
     target: np.ndarray | None = None,
+    order: Literal["C", "F"] = "C",
 ) -> WorkingDesign:
     """Centre the columns and, only if they are nearly dependent, whiten them by QR.
 
@@ -61,13 +62,14 @@ def condition(
         ridge: for a penalised fit, the root of each term's ridge strength. Every term is then
             kept, since the penalty decides between those that are redundant.
         target: for the squared loss, y less the offset.
+        order: of the result in memory. A few columns are faster one by one.
     """
     n, p = len(columns), columns.shape[1] + intercept
     centre = typical_values(columns) if intercept else np.zeros(p)
     basis, shift = np.eye(p), np.r_[[0.0] * intercept, centre]
     basis[:1] -= shift
     tolerance = np.maximum(RANK_TOLERANCE, 2 * np.r_[[0.0] * intercept, rounding])
-    none, design = np.zeros(p, bool), Dense(X := np.empty((n, p)))
+    none, design = np.zeros(p, bool), Dense(X := np.empty((n, p), order=order))
     constant = np.eye(1, p)[0] if intercept else None
     plain = WorkingDesign(design, Coordinates.linear(basis), none, none, constant, X)
 

@@ -6,12 +6,15 @@ import numpy as np
 
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.curvature import eliminate
+from jaxreg.linalg.design import Design
 from jaxreg.linalg.small import diagonal_scale, exceeds
 
 NULL = 1e-11
 """An eigenvalue of a Gram matrix with a unit diagonal that is below this counts as zero."""
 SOUND = 1e-8
 """Above this least eigenvalue, standard errors from the normal equations keep seven digits."""
+EXACT = 1e-9
+"""On the rows, an exact dependence leaves less than this share of the size of its columns."""
 INVOLVED = 1e-5
 """A term is part of a dependence if it has this share of the largest part. Errors are far less."""
 
@@ -40,17 +43,24 @@ def null_space(gram: Bordered, scale: np.ndarray | None = None) -> NullSpace:
     return NullSpace(np.vstack([border, -means @ border]), empty, is_sound)
 
 
-def dependent_terms(
-    vectors: np.ndarray, sizes: np.ndarray, order: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def is_exact(null: NullSpace, design: Design, shares: np.ndarray) -> bool:
+    """Whether the rows bear out what their Gram matrix, which has half their digits, has shown."""
+    if not null.vectors.size:
+        return True
+    # Each vector has unit length in columns of unit size. Unequal parts cannot cancel.
+    mixture = null.vectors @ np.linspace(1, 2, null.vectors.shape[1])
+    return bool(shares @ design.matvec(mixture) ** 2 < EXACT**2 * null.vectors.shape[1])
+
+
+def dependent_terms(vectors: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The terms to leave out, and all those that are part of a dependence.
 
-    `vectors` spans the null space over the terms, shape (terms, k), and `sizes` has the norm of
-    each term's column. Taking the terms in `order` and dropping each that adds nothing is the same
+    `vectors` spans the null space over the terms, shape (terms, k), for columns of unit size.
+    Taking the terms in `order` and dropping each that adds nothing is the same
     as dropping the last term of each vector, once they are in echelon form.
     """
     redundant, entangled = np.zeros((2, len(order)), bool)
-    rest = (vectors * np.where(sizes > 0, sizes, 1)[:, None])[order].T
+    rest = vectors[order].T
     while len(rest):
         rest = rest / np.abs(rest).max(axis=1, keepdims=True)
         involved = np.flatnonzero(np.abs(rest).max(axis=0) > INVOLVED)

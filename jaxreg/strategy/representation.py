@@ -61,8 +61,9 @@ def working_design(
     layout = Layout(intercept, np.ones(p, bool), _in_border(demands, penalized), penalized, ridge)
     if demands.n_absorbed or _suits_structure(matrix):
         _check_structured(matrix, layout)
-        working, is_sound = _structured(matrix, layout, demands, shares, rounding, target)
-        if is_sound or demands.n_absorbed or n * p > MAX_REPAIR_CELLS or p > MAX_BORDER:
+        can_repair = not demands.n_absorbed and n * p <= MAX_REPAIR_CELLS and p <= MAX_BORDER
+        working = _structured(matrix, layout, demands, shares, rounding, target, can_repair)
+        if working is not None:
             return working
     if p > MAX_COLUMNS + intercept:
         raise DataError(f"The model has {p:,} columns, past the limit of {MAX_COLUMNS:,}.")
@@ -136,16 +137,30 @@ def _structured(
     shares: np.ndarray,
     rounding: np.ndarray,
     target: np.ndarray | None,
-) -> tuple[WorkingDesign, bool]:
-    """The design without its redundant terms, and whether it is well enough conditioned."""
-    working = assemble(matrix, layout, shares, rounding)
-    if demands.penalty_scale is not None and not demands.n_absorbed:
-        return working, True
+    can_repair: bool,
+) -> WorkingDesign | None:
+    """The design without its redundant terms, or None if it needs the repair of a dense one."""
+    working, is_penalized = assemble(matrix, layout, shares, rounding), layout.ridge is not None
+    # A number is centred only if it stands alone, beside an intercept.
+    all_centred = layout.intercept and all(part.values is None for part in matrix.coded)
+    keeps_all = is_penalized and not demands.n_absorbed
+    if keeps_all and all_centred:
+        return working
     design, basis = working.design, working.coordinates.basis
-    gram = design.gram(shares)
-    null = rank.null_space(
-        gram if demands.penalty_scale is None else _pinned(gram, working, layout)
-    )
+    null = rank.null_space(gram := design.gram(shares))
+    is_exact = rank.is_exact(null, design, shares)
+    if can_repair and not (is_exact and null.is_sound):
+        return None
+    if not (is_exact or all_centred):
+        raise DataError(
+            "Some terms are too nearly combinations of others for a model of this size. That "
+            "happens when a number varies little about a large mean, as a date written 20240131 "
+            "does. Subtract a typical value from it."
+        )
+    if keeps_all:
+        return working
+    if is_penalized:
+        null = rank.null_space(_pinned(gram, working, layout))
     if null.vectors.size or len(null.empty_levels):
         # An empty level is one term, unless it is the baseline, which involves them all.
         of_levels = basis.tocsc()[:, design.n_border + null.empty_levels]
@@ -153,17 +168,20 @@ def _structured(
         vectors = np.hstack([basis @ null.vectors, dense(of_levels[:, ~alone])])
         vectors[empty := of_levels[:, alone].indices] = 0
         sizes = np.sqrt(np.r_[[1.0] * layout.intercept, mean_squares(matrix, layout.intercept)])
-        redundant, entangled = rank.dependent_terms(vectors, sizes, _order(demands, len(sizes)))
+        parts = vectors * np.where(sizes > 0, sizes, 1)[:, None]
+        if layout.intercept:  # Its part holds the columns' means, which would dwarf the others.
+            parts[0] = np.minimum(np.abs(parts[0]), np.abs(parts[1:]).max(axis=0))
+        redundant, entangled = rank.dependent_terms(parts, _order(demands, len(sizes)))
         redundant[empty] = entangled[empty] = True
         layout = layout._replace(kept=~(working.redundant | redundant))
         entangled |= working.entangled
-        working, is_sound = _structured(matrix, layout, demands, shares, rounding, target)
-        return working._replace(entangled=working.entangled | entangled), is_sound
+        rest = _structured(matrix, layout, demands, shares, rounding, target, can_repair)
+        return rest and rest._replace(entangled=rest.entangled | entangled)
     if target is not None:
         weighted = 2 * shares * target
         moments = Moments(gram * 2, design.rmatvec(weighted), weighted @ target)
         working = working._replace(moments=moments)
-    return working, null.is_sound
+    return working
 
 
 def _pinned(gram: Bordered, working: WorkingDesign, layout: Layout) -> Bordered:

@@ -26,7 +26,8 @@ def _mean_products(matrix: ModelMatrix, shares: np.ndarray, centre: np.ndarray) 
     return np.array([found[0], np.maximum(found[1], 0)])
 
 
-def _typical(matrix: ModelMatrix) -> np.ndarray:
+def typical_row(matrix: ModelMatrix) -> np.ndarray:
+    """The median of each column, which is 0 unless it is mostly filled."""
     probe = matrix.take(slice(None, None, max(1, len(matrix) // PROBE_ROWS)))
     rows, centre = csc_array(probe.sparse()), np.zeros(matrix.width)
     mostly_filled = 2 * np.diff(rows.indptr) >= len(probe)
@@ -36,13 +37,13 @@ def _typical(matrix: ModelMatrix) -> np.ndarray:
 
 def mean_squares(matrix: ModelMatrix, centred: bool) -> np.ndarray:
     """Of each column, about a typical value if `centred`."""
-    centre = _typical(matrix) if centred else np.zeros(matrix.width)
+    centre = typical_row(matrix) if centred else np.zeros(matrix.width)
     return _mean_products(matrix, np.full(len(matrix), 1 / len(matrix)), centre)[1]
 
 
 def column_spreads(matrix: ModelMatrix, shares: np.ndarray) -> np.ndarray:
     """Each column's weighted standard deviation, or 1 if it is constant."""
-    centre = _typical(matrix)
+    centre = typical_row(matrix)
     mean, square = _mean_products(matrix, shares, centre)
     variances = square - mean**2
     return np.where(variances > 1e3 * np.finfo(float).eps * square, np.sqrt(np.abs(variances)), 1)

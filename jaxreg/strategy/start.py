@@ -26,7 +26,7 @@ def starting_point(problem: Problem, shape: LossShape, constant: np.ndarray | No
         ones = plain.design.matvec(constant)
     candidates = [best_level(plain, ones) * constant]
     if loss.exponential_family:
-        return candidates[0]
+        return _with_level_rates(plain, candidates[0])
     regression = LeastSquares().minimize(replace(plain, y=y), zero)
     if loss.estimate is not None:
         return regression.coef
@@ -36,6 +36,20 @@ def starting_point(problem: Problem, shape: LossShape, constant: np.ndarray | No
         candidates.append(InteriorPoint((-1.0, 1.0)).minimize(replace(plain, y=y), regression).coef)
     values = [derivatives.objective(plain, coef) for coef in candidates]
     return candidates[int(np.argmin(np.nan_to_num(values, nan=np.inf, posinf=np.inf)))]
+
+
+def _with_level_rates(problem: Problem, coef: np.ndarray) -> np.ndarray:
+    """For a log link, each level of the design at its own rate, which Newton would overshoot."""
+    design, y, shares = problem.design, problem.y, problem.shares
+    if not design.n_levels or problem.kernel.loss.link != "log" or problem.quadratics or y.ndim > 1:
+        return coef
+    weighted = shares * y
+    half_an_event = weighted @ y / weighted.sum() / (2 * problem.total)
+    seen, expected = (
+        design.level_sums(values)[:-1] + half_an_event
+        for values in (weighted, shares * np.exp(problem.eta(coef)))
+    )
+    return coef + np.r_[np.zeros(design.n_border), np.nan_to_num(np.log(seen / expected))]
 
 
 def best_level(problem: Problem, ones: np.ndarray) -> float:

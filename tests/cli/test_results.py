@@ -40,6 +40,15 @@ def test_a_random_holdout_keeps_clusters_whole(run):
     assert list(held_out("").cluster.value_counts()) == [10] * 5
 
 
+def test_a_panel_is_scored_on_the_rows_whose_absorbed_levels_were_fitted(run):
+    frame = table()
+    frame.loc[:19, "firm"] = 100 + frame.index[:20] // 2
+    frame.to_csv("data.csv", index=False)
+    assert run("cluster: firm\ncross_validation: 2", formula="real ~ a | firm").code == 0
+    assert held_out("").eta[20:].notna().mean() > 0.9
+    assert held_out("").eta[:20].isna().all()
+
+
 @pytest.mark.parametrize("holdout", ["{column: year, from: 8}", "{data: later.csv}"])
 def test_a_cut_or_a_second_file_is_scored_by_the_fit_on_the_rest(run, holdout):
     early, later = table().query("year < 8"), table().query("year >= 8")

@@ -65,7 +65,7 @@ def test_combined_levels_are_those_that_occur():
 
 @quietly
 @pytest.mark.parametrize("effects", ["firm", "firm:one"])
-def test_a_level_that_was_left_out_is_a_gap_and_an_unseen_one_an_error(effects):
+def test_a_level_that_was_left_out_is_a_gap_and_so_with_a_warning_is_an_unseen_one(effects):
     frame = table().assign(one=1, count=lambda t: (t["count"] + 1) * (t.firm != 3))
     frame.loc[0, ["firm", "band"]] = [99, "rare"]
     frame.loc[1, "firm"] = np.nan
@@ -78,8 +78,8 @@ def test_a_level_that_was_left_out_is_a_gap_and_an_unseen_one_an_error(effects):
     for encoder in both_ways(sample.encoder):
         assert_array_equal(encoder.encode(frame).missing, ~sample.rows.used)
         assert encoder.encode(frame[1:2]).missing.all()
-        with pytest.raises(jaxreg.DataError, match=r"not fitted with: row 5 has \(?77"):
-            encoder.encode(frame.replace({"firm": {5: 77}}))
+        with pytest.warns(jaxreg.JaxregWarning, match=r"no effect for their .*: \(?77"):
+            assert encoder.encode(frame.replace({"firm": {5: 77}})).missing[5]
 
 
 def remaining_rows(frame, limits):

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from jaxreg.linalg.columns import Codes, Numbers, Sparse
 from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.curvature import factorize
-from jaxreg.linalg.matrices import dense
+from jaxreg.linalg.matrices import Runs, dense
 from jaxreg.linalg.structured import BLOCK_ROWS, Part, Structured
 from jaxreg.runtime.backend import float64
 
@@ -81,7 +81,7 @@ def test_rows_and_their_sums_by_group_equal_the_dense_ones(kind, n_groups):
     design, X = random_design(kind, 200, random)
     groups, values = random.integers(n_groups, size=200), random.random(200)
     expected = np.eye(n_groups)[groups].T * values @ X
-    assert_allclose(dense(design.group_sums(values, groups, n_groups)), expected, atol=1e-12)
+    assert_allclose(design.group_sums(values, groups, n_groups).dense(), expected, atol=1e-12)
     assert_allclose(design.column_squares(), (X**2).sum(axis=0))
     for rows in (slice(5, 60), slice(None, None, 7), groups, values > 0.5):
         assert_allclose(dense(design.take(rows).with_dense_border().matrix()), X[rows], atol=1e-12)
@@ -115,7 +115,10 @@ def test_a_curvature_and_its_sandwiches_equal_the_dense_ones():
     assert_allclose(curvature.solve(scores.T), inverse @ scores.T)
     assert curvature.log_determinant() == pytest.approx(np.linalg.slogdet(hessian.dense())[1])
     assert curvature.trace_with(meat) == pytest.approx(np.trace(inverse @ meat.dense()))
-    found = curvature.sandwich(meat) - curvature.sandwich_of_scores(csr_array(scores)) * 0.1
+    found = (
+        curvature.sandwich(meat)
+        - curvature.sandwich_of_scores(Runs.of(csr_array(scores), BORDER)) * 0.1
+    )
     found = (found + curvature.as_covariance()).plus_outer(direction, 2.0)
     expected = inverse @ (meat.dense() - 0.1 * scores.T @ scores) @ inverse + inverse
     expected += 2 * np.outer(direction, direction)

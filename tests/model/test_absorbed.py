@@ -144,3 +144,47 @@ def test_two_very_large_factors_are_refused_with_the_limit():
         jaxreg.fit("y ~ x | worker + firm", frame)
     with pytest.raises(jaxreg.OptionError, match="path cannot have absorbed"):
         jaxreg.path("y ~ x | worker", frame)
+
+
+def test_levels_that_the_fit_cannot_compare_have_no_prediction(tmp_path):
+    frame = panel().eval("year = year + 100 * (firm % 2)")
+    fit = jaxreg.fit("real ~ x | firm + year", frame)
+    fit.save(tmp_path / "model.json")
+    new = pd.DataFrame({"x": 0.0, "firm": [0, 1, 0, 999], "year": [2001, 2101, 2101, 2001]})
+    for model in fit, jaxreg.load(tmp_path / "model.json"):
+        with pytest.warns(jaxreg.JaxregWarning) as caught:
+            assert model.predict(new).isna().tolist() == [False, False, True, True]
+        assert "'firm': 999" in str(caught[0].message)
+        assert "connect" in str(caught[1].message)
+
+
+@pytest.mark.parametrize("others", ["pair", "pair + year", "half:year"])
+def test_the_order_of_the_factors_changes_no_clustered_error(others):
+    frame = panel().eval("pair = firm // 2").eval("half = firm // 8")
+    for cluster in "firm", "half":
+        first, second = (
+            jaxreg.fit(f"real ~ x | {effects}", frame, cluster=cluster).se
+            for effects in (f"firm + {others}", f"{others} + firm")
+        )
+        assert_allclose(first, second, 1e-9)
+
+
+def test_rows_that_two_factors_together_predict_perfectly_change_no_term():
+    frame = panel()
+    # These rows alone join two new firms, in new years, to the rest, and they have no events.
+    apart = panel(2, seed=1).eval("firm = firm + 100").eval("year = year + 100")
+    apart["count"] += 1
+    bridge = apart.iloc[[0, 8]].assign(year=2001, count=0)
+    formula = "count ~ x + z | firm + year"
+    expected = jaxreg.fit(formula, pd.concat([frame, apart]), loss="poisson")
+    with pytest.warns(jaxreg.JaxregWarning, match="together predict"):
+        fit = jaxreg.fit(formula, pd.concat([frame, apart, bridge]), loss="poisson")
+    assert_within(fit.coef, expected.coef, expected.se, 1e-5)
+    assert_allclose(fit.se, expected.se, 1e-5)
+
+
+def test_a_date_like_number_is_dropped_only_if_the_effects_explain_it():
+    frame = panel().eval("day = 20240600 + year % 100").eval("half = firm % 2")
+    assert jaxreg.fit("real ~ x + day | firm + year", frame).coef.isna().tolist() == [False, True]
+    with pytest.raises(jaxreg.DataError, match="Subtract a typical value"):
+        jaxreg.fit("real ~ C(half):day | firm", frame)

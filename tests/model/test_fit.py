@@ -52,3 +52,20 @@ def test_a_lasso_spends_one_degree_of_freedom_on_each_term_that_it_keeps():
     fit = jaxreg.fit("real ~ a + b + c + w + times", table(), penalty=jaxreg.lasso(0.2))
     assert 0 < (fit.coef == 0).sum() < 5
     assert fit.df_resid == 250 - np.count_nonzero(fit.coef)
+
+
+@pytest.mark.parametrize("loss", ["poisson", lambda eta, y: jaxreg.losses.poisson()(eta, y)])
+def test_a_poor_start_changes_no_estimate(loss):
+    frame = table().eval("a = 50 + 10 * a")
+    expected = jaxreg.fit("count ~ a + b", frame, loss=loss)
+    for slope in (0.5, 1.0):
+        found = jaxreg.fit("count ~ a + b", frame, loss=loss, start={"a": slope})
+        assert (abs(found.coef - expected.coef) < 1e-5 * expected.se).all()
+
+
+@pytest.mark.parametrize("cov_type", ["classical", "HC3"])
+@pytest.mark.parametrize("y", ["I(0 * a + 3.1)", "I(0.1 + 0.7 * a)"])
+def test_a_perfect_fit_has_no_tests_of_its_rounding_errors(y, cov_type):
+    found = jaxreg.fit(f"{y} ~ a + b", table(), cov_type=cov_type).table()
+    assert (found.se == 0).all()
+    assert found.p_value.isna().all()

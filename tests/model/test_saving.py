@@ -48,6 +48,14 @@ def test_format_version_1_still_opens():
     assert model.summary() + "\n" == (STORED / "version_1.txt").read_text()
 
 
+@pytest.mark.parametrize("kind", ["levels", "absorbed"])
+def test_format_version_2_still_opens(kind):
+    model = jaxreg.load(STORED / f"version_2_{kind}.json")
+    rows = pd.read_csv(STORED / "version_2.csv")
+    assert_allclose(model.predict(rows), rows[kind], 1e-8)
+    assert_allclose(model.se["a"], rows[f"{kind}_se"], 1e-6)
+
+
 def test_an_own_loss_with_a_mean_must_be_passed_again(tmp_path):
     loss = jaxreg.loss(lambda eta, y: jnp.exp(eta) - y * eta, mean=jnp.exp)
     fit = jaxreg.fit("count" + ABC, table(), loss=loss)
@@ -85,7 +93,7 @@ def test_a_loaded_model_is_saved_with_the_values_of_its_version_1_file(tmp_path)
     written = json.loads((tmp_path / "model.json").read_text())
     expected = json.loads((STORED / "version_1.json").read_text())
     expected["predictors"] |= {"text": [], "orders": {}, "rules": 1, "absorbed": None}
-    expected |= {"version": 2, "reading": {}, "effects": []}
+    expected |= {"version": 2, "reading": {}, "effects": [], "groups": []}
     assert written == expected
 
 
@@ -109,8 +117,8 @@ def places(value, path=()):
 REMOVED = object()
 
 
-def changed(path, value):
-    document = parent = json.loads((STORED / "version_1.json").read_text())
+def changed(path, value, name="version_1.json"):
+    document = parent = json.loads((STORED / name).read_text())
     for key in path[:-1]:
         parent = parent[key]
     if value is REMOVED:
@@ -147,12 +155,14 @@ def test_damage_is_named_when_the_file_is_read(tmp_path, path, value, message):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_mutated_file_is_refused_or_else_works(tmp_path):
-    text, rows = (STORED / "version_1.json").read_text(), pd.read_csv(STORED / "version_1.csv")
+@pytest.mark.parametrize("name", ["version_1", "version_2_levels", "version_2_absorbed"])
+def test_a_mutated_file_is_refused_or_else_works(tmp_path, name):
+    text, rows = (STORED / f"{name}.json").read_text(), pd.read_csv(STORED / f"{name[:9]}.csv")
+    terms = jaxreg.load(STORED / f"{name}.json").terms
     odd = [REMOVED, None, True, -1, 0, 10**400, 1e300, "", "x", [], [[]], {}, {"$float": "nan"}]
     odd += [{"$array": [1.0], "shape": [1]}, {"$array": [], "shape": [0, 10**12]}]
     draw, paths, file = random.Random(0), list(places(json.loads(text))), tmp_path / "model.json"
-    mutants = [changed(draw.choice(paths), draw.choice(odd)) for _ in range(300)]
+    mutants = [changed(draw.choice(paths), draw.choice(odd), f"{name}.json") for _ in range(300)]
     mutants += [text[: draw.randrange(len(text) - 2)] for _ in range(20)]
     n_refused = 0
     for mutant in mutants:
@@ -162,8 +172,8 @@ def test_a_mutated_file_is_refused_or_else_works(tmp_path):
         except jaxreg.ConfigError:
             n_refused += 1
             continue
-        assert np.shape(model.conf_int()) == (11, 2)
-        assert "Intercept" in model.summary()
+        assert np.shape(model.conf_int()) == (len(terms), 2)
+        assert terms[0] in model.summary()
         with contextlib.suppress(jaxreg.DataError):  # Such as for a column that was renamed.
             assert len(model.predict(rows)) == len(rows)
     assert n_refused > len(mutants) / 2

@@ -26,18 +26,24 @@ KINDS = {
     "huber": ("real", {"loss": "huber"}),
     "lasso": ("real", {"penalty": jaxreg.lasso(0.1)}),
     "sgd": ("real", {"solver": "sgd"}),
+    "levels": ("count", {"loss": "poisson"}),
 }
+
+
+def fit_of(kind, rows, **more):
+    y, options = KINDS[kind]
+    frame = table(n=rows).eval("zone = index % 70")
+    return jaxreg.fit(y + ABC + " + band | zone" * (kind == "levels"), frame, **options, **more)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @float64()
 def test_each_program_lowers_for_cuda_without_a_host_callback(kind):
-    (y, options), formula, rows = KINDS[kind], ABC, 250
-    training = model_of(jaxreg.fit(y + formula, table(n=rows), **options)).inference
+    training = model_of(fit_of(kind, 1000)).inference
     solved, run = training.solved, training.solved.minimum.sgd
     local = LocalProblem(solved, prepare_scheme(solved, Choices("pairs")), training.spec.partitions)
     lanes = at_fit(local, np.arange(8, dtype=np.uint64))
-    calls = [(job.program, job.shared, lanes) for job in stages.stages(local, False)]
+    calls = [(job.program.__wrapped__, job.shared, lanes) for job in stages.stages(local, False)]
     if run is not None:
         shared = stages.sgd_job(local, False, run).shared
         descent, counts = shared.method.descent, np.ones((8, local.size))
@@ -63,6 +69,28 @@ print(boot.device)
     assert python("-c", script, env=os.environ | flags, cwd=ROOT) == "4 x cpu\n"
     boot = jaxreg.fit(SITE, site()).bootstrap(3000)
     assert_within(pd.read_csv(tmp_path / "found.csv"), boot.replicates, boot.se, 0.002)
+
+
+def test_no_program_runs_on_a_default_device_that_was_not_asked_for():
+    script = """
+import jax, jaxreg, tests.support as data
+from jax._src import compiler
+asked, default = jax.devices()
+used, compile_ = set(), compiler.compile_or_get_cached
+def recording(*arguments, **more):
+    lists = [x for x in arguments if type(x).__name__ == "DeviceList"]
+    used.update(device.id for devices in lists for device in devices)
+    return compile_(*arguments, **more)
+compiler.compile_or_get_cached = recording
+jax.config.update("jax_default_device", default)
+frame = data.table(n=70_000)
+for options in {}, {"solver": "sgd"}:
+    fit = jaxreg.fit("event ~ a", frame, loss="logistic", device=asked, **options)
+    fit.bootstrap(8).resample_weights(0), fit.summary(), fit.predict(frame)
+print(used)
+"""
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    assert python("-c", script, env=os.environ | flags, cwd=ROOT) == "{0}\n"
 
 
 def test_two_processes_reproduce_one_and_only_the_first_writes(tmp_path):
@@ -111,13 +139,9 @@ def test_a_terminal_gets_a_progress_bar(monkeypatch, capsys):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("rows", [250, 40_000])
+@pytest.mark.parametrize("rows", [1000, 40_000])
 def test_a_gpu_reproduces_the_cpu(kind, rows):
-    y, options = KINDS[kind]
-    cpu, gpu = (
-        jaxreg.fit(y + ABC, table(n=rows), device=device, **options).bootstrap(200)
-        for device in ("cpu", "gpu")
-    )
+    cpu, gpu = (fit_of(kind, rows, device=device).bootstrap(200) for device in ("cpu", "gpu"))
     assert "gpu" in gpu.device
     assert_within(gpu.fit.coef, cpu.fit.coef, cpu.se, 0.01 if kind == "sgd" else 1e-6)
     np.testing.assert_array_equal(gpu.resample_weights(7), cpu.resample_weights(7))

@@ -117,7 +117,7 @@ def test_a_replicate_depends_on_the_seed_and_its_number_alone(monkeypatch):
     boot = fit.bootstrap(700, seed=3)
     assert_array_equal(fit.bootstrap(100, seed=3).extend(600).replicates, boot.replicates)
     assert (fit.bootstrap(700, seed=4).replicates != boot.replicates).all(axis=None)
-    monkeypatch.setattr(batches, "memory_budget", lambda device, n_rows: 200_000)
+    monkeypatch.setattr(batches, "memory_budget", lambda device, n_cells: 200_000)
     small = fit.bootstrap(700, seed=3)
     assert_array_equal(small.resample_weights(699), boot.resample_weights(699))
     assert_within(small.replicates, boot.replicates, boot.se, 0.002)
@@ -147,3 +147,30 @@ def test_a_separated_replicate_is_infinite_and_counted():
     assert boot.failures == {"separated": separated.sum()}
     assert_array_equal(np.isneginf(boot.replicates.risky), separated)
     assert np.isfinite(boot.replicates.a).all()
+
+
+@pytest.mark.parametrize("scheme", ["residual", "wild", "wild_cluster"])
+@pytest.mark.parametrize("effects", ["", "+ C(firm)", "| firm"])
+def test_a_redrawn_response_is_summed_over_every_block_of_rows(scheme, effects):
+    frame = table(n=9000).eval("firm = index % 70")
+    formula, cluster = f"real ~ a + b {effects}", "firm" if scheme == "wild_cluster" else None
+    boot = jaxreg.fit(formula, frame, cluster=cluster).bootstrap(32, scheme=scheme)
+    assert_replicates_match(
+        boot, lambda i: jaxreg.fit(formula, frame.assign(real=boot.resample_response(i))).coef, 3
+    )
+
+
+@pytest.mark.parametrize(("y", "loss"), [("real", "squared"), ("count", "poisson")])
+@pytest.mark.parametrize("cluster", ["firm", "market"])
+@quietly
+def test_replicates_with_thousands_of_absorbed_levels_equal_refits(y, loss, cluster):
+    frame = table(n=30_000).eval("firm = index % 5000").eval("market = index % 61")
+    frame["count"] += 1
+    formula = f"{y} ~ a + b | firm"
+    boot = jaxreg.fit(formula, frame, loss=loss, cluster=cluster).bootstrap(32)
+    assert not boot.failures
+    assert_replicates_match(
+        boot,
+        lambda i: jaxreg.fit(formula, frame, loss=loss, frequency=boot.resample_weights(i)).coef,
+        3,
+    )

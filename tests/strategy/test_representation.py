@@ -210,3 +210,40 @@ def test_a_ridge_on_far_more_columns_than_rows_equals_its_dual(constraints):
 def test_other_fits_of_far_more_columns_than_rows_are_refused(penalty, message):
     with pytest.raises(jaxreg.DataError, match=message):
         jaxreg.fit(np.ones((10, 8000)), np.arange(10.0), penalty=penalty)
+
+
+@pytest.mark.parametrize("penalty", [None, jaxreg.ridge(1e-3)])
+@pytest.mark.parametrize("terms", ["zone + day - 1", "zone + a:day", "zone * day"])
+def test_a_number_with_a_large_mean_is_not_taken_for_collinear(terms, penalty):
+    frame = portfolio().eval("day = 20240600 + 3 * z")
+    with held_as(True):
+        found = jaxreg.fit("real ~ " + terms, frame, penalty=penalty)
+    with held_as(False):
+        expected = jaxreg.fit("real ~ " + terms, frame, penalty=penalty)
+    assert found.coef.notna().all()
+    assert_allclose(found.predict(), expected.predict(), atol=1e-6)
+
+
+@pytest.mark.parametrize("penalty", [None, jaxreg.ridge(1e-3)])
+@pytest.mark.parametrize(("mean", "spread"), [(1, 0), (20240615, 8), (1.7e9, 100)])
+def test_a_sparse_matrix_may_have_full_columns_with_large_means(mean, spread, penalty):
+    random = np.random.default_rng(0)
+    X = scipy.sparse.random_array((3000, 120), density=0.03, rng=random).toarray()
+    y = random.standard_normal(3000)
+    X[:, 0] = mean + (spread * (y + random.standard_normal(3000))).round()
+    X[:, 1] = X[:, 0] - mean
+    found, expected = (jaxreg.fit(x, y, penalty=penalty) for x in (scipy.sparse.csr_array(X), X))
+    assert not model_of(found).training("").solved.problem.design.is_dense
+    assert_allclose(found.coef, expected.coef, 1e-6, 1e-9)
+
+
+def test_a_firth_replicate_that_loses_a_level_says_so():
+    frame = portfolio()
+    frame.loc[:1, ["zone", "event"]] = [["zz", 0], ["zz", 1]]
+    with held_as(True):
+        boot = jaxreg.fit("event ~ x + zone", frame, loss="logistic", penalty=jaxreg.firth())
+        boot = boot.bootstrap(32)
+    absent = np.array([not boot.resample_weights(i)[:2].any() for i in range(32)])
+    assert absent.any()
+    assert_array_equal(boot.status == "not identified", absent)
+    assert_array_equal(boot.replicates["zone[T.zz]"].isna(), absent)

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxreg.data import columns as col
 from jaxreg.data import limits
 from jaxreg.data.formula.assembly import combine
 from jaxreg.data.formula.sides import Side
-from jaxreg.data.formula.variables import UNSEEN, Learnt, Reader, reader_of_fit
+from jaxreg.data.formula.variables import Learnt, Reader, reader_of_fit
 from jaxreg.data.levels import Levels, match, recode
 from jaxreg.data.matrix import Absorbed
 from jaxreg.data.source import Source
+from jaxreg.errors import listing, warn
 
 
 class Effect(NamedTuple):
@@ -46,10 +46,12 @@ class Absorber:
         absorbed = []
         for term, group, found, effect in zip(self.side.terms, groups, codes, self.effects):
             if (unseen := (found < 0) & ~missing).any():
-                cells = group.labels.to_flat_index()[group.codes]
-                col.refuse_rows(
-                    unseen, pd.Series(cells, source.frame.index, name=term.name), UNSEEN
+                labels = group.labels.to_flat_index()[np.unique(group.codes[unseen])]
+                warn(
+                    f"{unseen.sum():,} of {len(unseen):,} rows have no prediction, since the model "
+                    f"has no effect for their {term.name!r}: {listing(labels.tolist(), 5)}."
                 )
+                missing = missing | unseen
             found[missing] = 0
             absorbed.append(Absorbed(term.name, found, effect.labels[: effect.n_fitted]))
         return tuple(absorbed), missing
