@@ -77,7 +77,11 @@ def active_set(qp: BoxQP, start: Array, max_passes: int | None = None) -> Answer
         most_violated = xp.argmax(xp.where(wants, xp.abs(force), 0), axis=-1, keepdims=True)
         released = wants & (block | (~any_of(outside) & (xp.arange(m) == most_violated)))
         solved = ~(any_of(outside) | any_of(wants))[..., 0]
-        return _State(x, (free & ~blocked) | released, solved, state.passes + 1)
+        free = (free & ~blocked) | released
+        # Where block pivoting has failed, as in a wide lasso, it has strayed far from the answer.
+        again = (state.passes + 1 == BLOCK_PASSES) & ~solved[..., None]
+        x, free = xp.where(again, first.x, x), xp.where(again, first.free, free)
+        return _State(x, free, solved, state.passes + 1)
 
     # Single pivots take each row in and out about once.
     limit = BLOCK_PASSES + 4 * m + 20 if max_passes is None else max_passes

@@ -55,3 +55,11 @@ def test_the_batched_and_the_host_qp_match_cvxpy():
     np.testing.assert_allclose(batched.direction, expected, atol=1e-6)
     on_host = [step_by(solve_qp)(*problem).direction for problem in problems]
     np.testing.assert_allclose(on_host, expected, atol=1e-6)
+
+
+def test_a_wide_lasso_takes_about_one_pass_for_each_term_that_it_keeps():
+    random = np.random.default_rng(0)
+    X, y = random.standard_normal((20, 300)), random.standard_normal(20)
+    Q, bound = np.linalg.inv(X.T @ X + 1e-6 * np.eye(300)), np.ones(300)
+    qp = BoxQP(Q, Q @ X.T @ y, -bound, bound)
+    assert active_set(qp, np.zeros(300), max_passes=80).solved
