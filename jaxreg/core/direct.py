@@ -59,4 +59,6 @@ class LeastSquares:
             coef = coef - curvature.solve(derivatives.gradient(problem, coef, slope))
         finite = xp.isfinite(coef).all()
         status = status_of(finite, (~finite, Status.NOT_FINITE))
-        return Solution(coef, start.multipliers, problem.settings, status, 1)
+        return Solution(
+            coef, start.multipliers, problem.settings, status, 1, curvature if xp is np else None
+        )

@@ -81,7 +81,7 @@ class Solution(NamedTuple):
     status: Array = np.int32(Status.CONVERGED)
     iterations: Array = 0
     curvature: Curvature | None = None
-    """Newton's last one, if it was asked to keep it."""
+    """Newton's last one, if it was asked to keep it; on the host, that of least squares."""
 
     @property
     def converged(self) -> Array:

@@ -16,6 +16,7 @@ from jaxreg.core.derivatives import penalty_terms
 from jaxreg.core.problem import Problem
 from jaxreg.linalg.blocks import Window, fold_over_blocks, take
 from jaxreg.linalg.bordered import Bordered
+from jaxreg.linalg.small import triangle_places
 from jaxreg.runtime.backend import Array
 
 PAIR_CELLS = 1 << 17
@@ -104,7 +105,6 @@ def dense_grams(problem: Problem, weights: Callable[[Problem], list[Array]]) -> 
         # Stacked before the product, the weights would not be computed with vector instructions.
         return totals + jnp.stack([pairs @ each for each in weights(block)])
 
-    places = np.zeros((p, p), int)
-    places[first, second] = places[second, first] = np.arange(len(first))
+    places = triangle_places(p)
     zeros = jnp.zeros((len(jax.eval_shape(weights, problem)), len(first)))
     return [Bordered.of(sums[places]) for sums in fold_over_blocks(add, zeros, n, height)]

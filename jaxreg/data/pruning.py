@@ -48,13 +48,23 @@ def informative_rows(
     kept, n_singletons = np.ones(len(y), bool), 0
     if not len(levels := doomed(np.arange(starts[-1]))):
         return Informative(kept, 0, 0)
-    levels_of = np.column_stack([x.codes + start for x, start in zip(groups, starts)])
-    rows_of = _rows_of_levels(levels_of, starts[-1])
-    # A round touches only the rows that go, so a long chain of levels costs no more than its rows.
+
+    def levels_of(rows: np.ndarray | slice) -> np.ndarray:
+        return np.column_stack([x.codes[rows] + start for x, start in zip(groups, starts)])
+
+    is_doomed, rows_of = np.bincount(levels, minlength=starts[-1]) > 0, None
     while len(levels):
-        rows = np.unique(rows_of[levels].indices)
+        if kept.all():
+            own = [(is_doomed[a:b], x.codes) for x, a, b in zip(groups, starts, starts[1:])]
+            rows = np.flatnonzero(np.any([flags.take(x) for flags, x in own if flags.any()], 0))
+        else:
+            # A later round reads only the rows that go, so a long chain costs no more than them.
+            rows_of = (
+                _rows_of_levels(levels_of(slice(None)), starts[-1]) if rows_of is None else rows_of
+            )
+            rows = np.unique(rows_of[levels].indices)
         rows = rows[kept[rows]]
-        touched = levels_of[rows]
+        touched = levels_of(rows)
         n_singletons += int((totals[0, touched] <= 1).any(axis=1).sum())
         kept[rows] = False
         for total, amount in zip(totals, amounts):

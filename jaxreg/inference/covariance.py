@@ -125,6 +125,7 @@ def clustered(solved: SolvedProblem, clusters: Clusters) -> CovarianceMatrix:
     """With Stata's factor G/(G-1) * (n-1)/(n-p). Two-way is V(a) + V(b) - V(a and b)."""
     problem, mean = solved.problem, _mean_score(solved)
     scores = problem.counts * row_scores(solved)
+    correction = (solved.n - 1) / np.float64(solved.df_resid + clusters.n_nested)
 
     def one_way(groups: np.ndarray) -> CovarianceMatrix:
         n_groups = int(groups.max()) + 1
@@ -134,14 +135,14 @@ def clustered(solved: SolvedProblem, clusters: Clusters) -> CovarianceMatrix:
             sizes = np.bincount(groups, problem.counts)
             total = np.concatenate([sizes @ run for run in sums])
             matrix += _less_mean(solved, mean, total, float(sizes @ sizes))
-        return matrix * (n_groups / (n_groups - 1))
+        return matrix * (correction * n_groups / (n_groups - 1))
 
     matrix = one_way(clusters.codes[0])
     if len(clusters.codes) == 2:
         matrix = matrix + one_way(clusters.codes[1]) - one_way(crossed(*clusters.codes))
         if (matrix.variances(solved.basis) < 0).any():
             matrix = _without_negative_part(matrix, solved)
-    return matrix * ((solved.n - 1) / np.float64(solved.df_resid + clusters.n_nested))
+    return matrix
 
 
 def _without_negative_part(matrix: CovarianceMatrix, solved: SolvedProblem) -> CovarianceMatrix:

@@ -124,6 +124,8 @@ class SolvedProblem:
     @cached_property
     def free_curvature(self) -> Curvature:
         """Of the mean objective."""
+        if self.minimum.method == "direct" and (known := self.minimum.solution.curvature):
+            return known
         return factorize(self.hessian, eigenvalue_floor(self.problem))
 
     @cached_property
@@ -239,6 +241,7 @@ class SolvedProblem:
 
     def at(self, problem: Problem, minimum: Minimum) -> "SolvedProblem":
         """Another problem on the same rows, with its own minimum."""
+        minimum = minimum._replace(solution=minimum.solution._replace(curvature=None))
         return replace(
             self, problem=replace(problem, settings=minimum.solution.settings), minimum=minimum
         )

@@ -32,6 +32,7 @@ CROSS_ROWS = 1 << 18
 """The rows in a block of a table's sums: enough to make the work of zeroing the table small."""
 KEPT_RANGE = 1 << 21
 """Blocks of fewer rows share their ones and positions, which cost more to make than to use."""
+FIRST_ROWS = 4096
 FEW_COLUMNS = 8
 """Up to this many, a general product is faster than BLAS's symmetric one."""
 
@@ -70,18 +71,20 @@ def _ranges(n: int) -> tuple[np.ndarray, np.ndarray]:
 _kept_ranges = functools.cache(_ranges)
 
 
-def _owners(inner: np.ndarray, outer: np.ndarray, width: int) -> np.ndarray:
+def _owners(inner: np.ndarray, outer: np.ndarray, width: int) -> np.ndarray | None:
+    """The code in `outer` that all the rows of each code in `inner` have, if there is one."""
     owners = np.zeros(width, outer.dtype)
-    owners[inner] = outer
+    # The first rows usually show that there is not.
+    for rows in slice(FIRST_ROWS), slice(None):
+        owners[inner[rows]] = outer[rows]
+        if not np.array_equal(owners.take(inner[rows]), outer[rows]):
+            return None
     return owners
 
 
 def is_nested(inner: np.ndarray, outer: np.ndarray) -> bool:
     """On the host: whether the rows of each code in `inner` all have the same code in `outer`."""
-    owners = _owners(inner, outer, int(inner.max()) + 1)
-    return all(
-        np.array_equal(owners.take(inner[x]), outer[x]) for x in blocks(len(inner), CACHE_CELLS)
-    )
+    return _owners(inner, outer, int(inner.max()) + 1) is not None
 
 
 def _times(values: Array | None, array: Array) -> Array:
@@ -134,8 +137,8 @@ class Codes:
 
     def sparse_cross(self, other: "Codes | Sparse", weights: np.ndarray) -> Matrix:
         """`cross` as a sparse matrix, on the host. This part has no values."""
-        if isinstance(other, Codes) and is_nested(other.codes, self.codes):
-            owners = _owners(other.codes, self.codes, other.width)
+        owners = _owners(other.codes, self.codes, other.width) if isinstance(other, Codes) else None
+        if owners is not None:
             return indicators(owners, self.width, other.scatter(weights)).T.tocsr()
         return indicators(self.codes, self.width, weights).T.tocsr() @ other.matrix()
 

@@ -112,6 +112,13 @@ def _lapack(function: Callable[..., Any], *arrays: Array) -> Any:
     return jax.lax.platform_dependent(*arrays, cpu=one_by_one, default=function)
 
 
+def triangle_places(size: int) -> np.ndarray:
+    """Where each entry of a symmetric matrix is in its upper triangle, taken row by row."""
+    places, (first, second) = np.zeros((size, size), int), np.triu_indices(size)
+    places[first, second] = places[second, first] = np.arange(len(first))
+    return places
+
+
 def log_determinant(matrix: Array) -> Array:
     """Of a positive definite matrix."""
     if namespace(matrix) is np:

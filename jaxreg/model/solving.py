@@ -1,5 +1,7 @@
 """Solves a specified model, or says in the user's own names why it has no estimate."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 
@@ -28,10 +30,11 @@ def solve_model(
     """The minimum and, after SGD, how many standard errors from the optimum it stopped."""
     problem = spec.with_penalty(penalty)
     minimum = find_minimum(problem, Request(solver, start, spec.working, device))
+    problem = replace(problem, settings=minimum.solution.settings)
     relations = spec.user_relations(penalty)
     solved = SolvedProblem(
         problem, spec.working, minimum, spec.mean, spec.weight_scale, relations, spec.reported
-    ).at(problem, minimum)
+    )
     optimum = at_optimum(solved)
     if (separation := find_separation(optimum, lambda: spec.partitions)) is not None:
         moved = separation.directions.moves(

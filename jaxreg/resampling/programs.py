@@ -72,7 +72,12 @@ class Shared:
 
 def draw_all(shared: Shared, streams: Array) -> Draw:
     """The lanes' draws, with shape (rows, lanes)."""
-    at_once = max(1, DRAW_CELLS // shared.problem.n_rows) if shared.on_cpu else len(streams)
+    return shared.scheme.spread(choose_all(shared, streams, shared.problem.n_rows))
+
+
+def choose_all(shared: Shared, streams: Array, n_units: int) -> Any:
+    """The random part of each draw, with the lanes last."""
+    at_once = max(1, DRAW_CELLS // n_units) if shared.on_cpu else len(streams)
     at_once = min(len(streams), 1 << (at_once.bit_length() - 1))
 
     def choose(stream: Array) -> Any:
@@ -81,7 +86,7 @@ def draw_all(shared: Shared, streams: Array) -> Draw:
         return Draw(y=chosen.y.astype(shared.problem.y.dtype)) if redrawn else chosen
 
     chosen = jax.lax.map(choose, streams, batch_size=at_once if at_once > 1 else None)
-    return shared.scheme.spread(jax.tree.map(jnp.transpose, chosen))
+    return jax.tree.map(jnp.transpose, chosen)
 
 
 def over_lanes(solve: Callable[[Problem, Any, Lanes], Any]) -> Callable[[Shared, Lanes], Any]:

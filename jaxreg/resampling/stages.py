@@ -19,6 +19,7 @@ from jaxreg.resampling import programs
 from jaxreg.resampling.batches import Job
 from jaxreg.resampling.heavy import HeavyRows
 from jaxreg.resampling.local import LocalProblem
+from jaxreg.resampling.moments import moments_job
 from jaxreg.resampling.preparation import MAX_UNITS
 from jaxreg.resampling.schemes import draw_one
 from jaxreg.runtime.backend import pad_rows, padded_size
@@ -54,6 +55,8 @@ def stages(local: LocalProblem, on_cpu: bool, other: Problem | None = None) -> I
     if method == "interior":
         yield from _interior_jobs(local, on_cpu, posed(local.exact))
         return
+    if other is None and (job := moments_job(local, on_cpu)) is not None:
+        yield job
     if method != "smoothing":
         if solved.band is None and not solved.problem.penalty_reads_rows:
             yield _secant_job(local, on_cpu, posed(local.fast), from_fit=other is None)

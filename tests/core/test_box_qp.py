@@ -3,7 +3,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxreg.core.box_qp import active_set
+from jaxreg.core.box_qp import BoxQP, active_set
 from jaxreg.core.relations import Relations
 from jaxreg.core.step import QuadraticModel, newton_step
 from jaxreg.linalg.curvature import Curvature
@@ -57,6 +57,7 @@ def test_the_batched_and_the_host_qp_match_cvxpy():
     np.testing.assert_allclose(on_host, expected, atol=1e-6)
 
 
+@float64()
 def test_a_wide_lasso_takes_about_one_pass_for_each_term_that_it_keeps():
     random = np.random.default_rng(0)
     X, y = random.standard_normal((20, 300)), random.standard_normal(20)

@@ -8,6 +8,7 @@ from scipy.optimize import linprog
 
 import jaxreg
 from jaxreg.resampling import batches
+from jaxreg.resampling.moments import moments_job
 from tests.support import (
     ABC,
     SHARED,
@@ -173,4 +174,16 @@ def test_replicates_with_thousands_of_absorbed_levels_equal_refits(y, loss, clus
         boot,
         lambda i: jaxreg.fit(formula, frame, loss=loss, frequency=boot.resample_weights(i)).coef,
         3,
+    )
+
+
+@pytest.mark.parametrize("scheme", ["cluster", "bayesian"])
+def test_least_squares_from_the_sums_of_clusters_equals_weighted_least_squares(scheme):
+    frame = table(n=2000).eval("firm = index % 30")
+    options = {"weights": "w", "frequency": "times", "offset": "shift", "cluster": "firm"}
+    boot = jaxreg.fit("real" + ABC, frame, **options).bootstrap(64, scheme=scheme)
+    assert moments_job(boot._local, True) is not None
+    y = frame.real - frame["shift"]
+    assert_replicates_match(
+        boot, lambda i: sm.WLS(y, design(frame), frame.w * boot.resample_weights(i)).fit().params
     )
