@@ -121,8 +121,8 @@ def as_text(column: pd.Series) -> pd.Series:
 def by_first_row(levels: Levels) -> np.ndarray:
     """Codes numbered in order of first appearance, on which the draws of a seed depend."""
     n_rows = len(levels.codes)
-    first = np.full(len(levels.labels), n_rows)
-    np.minimum.at(first, levels.codes, np.arange(n_rows))
+    first = np.full(len(levels.labels), n_rows, np.result_type(code_type(n_rows + 1), np.int32))
+    np.minimum.at(first, levels.codes, np.arange(n_rows, dtype=first.dtype))
     rank = np.empty_like(first)
     rank[np.argsort(first)] = np.arange(len(first))
     return rank.take(levels.codes)

@@ -70,7 +70,8 @@ def classical(solved: SolvedProblem) -> CovarianceMatrix:
 
 def row_scores(solved: SolvedProblem) -> np.ndarray:
     """What multiplies each row of X to give its part of the gradient, for one occurrence."""
-    return solved.problem.weights * solved.terms.slope / solved.problem.total
+    scores = solved.problem.weights * solved.terms.slope
+    return np.divide(scores, solved.problem.total, out=scores)
 
 
 def _mean_score(solved: SolvedProblem) -> np.ndarray | None:
@@ -124,18 +125,20 @@ def crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def clustered(solved: SolvedProblem, clusters: Clusters) -> CovarianceMatrix:
     """With Stata's factor G/(G-1) * (n-1)/(n-p). Two-way is V(a) + V(b) - V(a and b)."""
     problem, mean = solved.problem, _mean_score(solved)
-    scores = problem.counts * row_scores(solved)
+    scores = row_scores(solved)
+    scores *= problem.counts
     correction = (solved.n - 1) / np.float64(solved.df_resid + clusters.n_nested)
 
     def one_way(groups: np.ndarray) -> CovarianceMatrix:
         n_groups = int(groups.max()) + 1
         sums = problem.design.group_sums(scores, groups, n_groups)
-        matrix = solved.curvature.sandwich_of_scores(sums)
+        factor = correction * n_groups / (n_groups - 1)
+        matrix = solved.curvature.sandwich_of_scores(sums, factor)
         if mean is not None:
             sizes = np.bincount(groups, problem.counts)
             total = np.concatenate([sizes @ run for run in sums])
-            matrix += _less_mean(solved, mean, total, float(sizes @ sizes))
-        return matrix * (correction * n_groups / (n_groups - 1))
+            matrix += _less_mean(solved, mean, total, float(sizes @ sizes)) * factor
+        return matrix
 
     matrix = one_way(clusters.codes[0])
     if len(clusters.codes) == 2:

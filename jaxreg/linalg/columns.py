@@ -32,7 +32,6 @@ CROSS_ROWS = 1 << 18
 """The rows in a block of a table's sums: enough to make the work of zeroing the table small."""
 KEPT_RANGE = 1 << 21
 """Blocks of fewer rows share their ones and positions, which cost more to make than to use."""
-FIRST_ROWS = 4096
 FEW_COLUMNS = 8
 """Up to this many, a general product is faster than BLAS's symmetric one."""
 
@@ -73,13 +72,15 @@ _kept_ranges = functools.cache(_ranges)
 
 def _owners(inner: np.ndarray, outer: np.ndarray, width: int) -> np.ndarray | None:
     """The code in `outer` that all the rows of each code in `inner` have, if there is one."""
-    owners = np.zeros(width, outer.dtype)
-    # The first rows usually show that there is not.
-    for rows in slice(FIRST_ROWS), slice(None):
-        owners[inner[rows]] = outer[rows]
-        if not np.array_equal(owners.take(inner[rows]), outer[rows]):
-            return None
-    return owners
+    owners = np.full(width, -1, np.int32)
+    for rows in blocks(len(inner), CACHE_CELLS):
+        codes, own = inner[rows].astype(np.intp), outer[rows]
+        known = owners.take(codes)
+        if len(new := np.flatnonzero(known != own)):
+            owners[codes[new]] = own[new]
+            if (known[new] >= 0).any() or (owners[codes[new]] != own[new]).any():
+                return None
+    return np.maximum(owners, 0)
 
 
 def is_nested(inner: np.ndarray, outer: np.ndarray) -> bool:

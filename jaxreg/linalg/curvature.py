@@ -95,11 +95,12 @@ class Curvature:
         )
         return CovarianceMatrix(inner, self.means)
 
-    def sandwich_of_scores(self, scores: Runs | np.ndarray) -> CovarianceMatrix:
-        """The sandwich whose meat is `scores.T @ scores`, for shape (groups, coefficients)."""
+    def sandwich_of_scores(self, scores: Runs | np.ndarray, factor: float = 1) -> CovarianceMatrix:
+        """The sandwich whose meat is `factor * scores.T @ scores`, with a row for each group."""
         border, levels = scores if isinstance(scores, Runs) else Runs.of(scores, self.n_border)
         border = dense(border) - levels @ self.means if self.n_levels else dense(border)
-        influence = border @ self.inverse, scale_columns(levels, self.reciprocal)
+        root = np.sqrt(factor)
+        influence = border @ (root * self.inverse), scale_columns(levels, root * self.reciprocal)
         return CovarianceMatrix.of_products(*influence, self.means)
 
     def trace_with(self, matrix: Bordered) -> np.ndarray:

@@ -166,10 +166,11 @@ def specify(
     check_loss(kernel, mean)
     system = resolve(statement.constraints, sample.terms, sample.encoder.factors)
 
-    counts = np.ones(n) if sample.frequency is None else sample.frequency
+    ones = np.ones(n)
+    counts = ones if sample.frequency is None else sample.frequency
     total = counts.sum()
     weight_scale = 1.0 if sample.weights is None else float(counts @ sample.weights / total)
-    weights = np.ones(n) if sample.weights is None else sample.weights / weight_scale
+    weights = ones if sample.weights is None else sample.weights / weight_scale
     shares = counts / total if sample.weights is None else counts * weights / total
 
     matrix, absorbed, width = absorption.as_terms(sample.X), sample.X.absorbed, sample.X.width
@@ -191,7 +192,7 @@ def specify(
         allows_levels=exact,
         n_absorbed=n_absorbed,
     )
-    target = y - sample.offset if loss.squared and exact else None
+    target = (y - sample.offset if sample.offset.any() else y) if loss.squared and exact else None
     working = working_design(matrix, demands, shares, sample.rounding, target)
     _report_redundant(working, reported, sample, system)
     settings = {name: float(value) for name, value in loss.settings.items()}

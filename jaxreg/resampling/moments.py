@@ -21,7 +21,7 @@ from jaxreg.runtime.threads import in_parallel
 
 MAX_COLUMNS, MAX_CELLS = 48, 25_000_000
 """With more columns, the sums cost more than 500 replicates. With more cells, over 200 MB."""
-CPU_LANES = 64
+CPU_LANES = 32
 
 
 class ClusterSums(NamedTuple):
@@ -33,7 +33,7 @@ class ClusterSums(NamedTuple):
 
 
 def moments_job(local: LocalProblem, on_cpu: bool) -> Job | None:
-    """The job, if the model is plain least squares and its sums are fewer than its cells."""
+    """The job, if the model is plain least squares with at most two sums for each cell of X."""
     solved, scheme, clusters = local.solved, local.prepared.scheme, local.prepared.clusters
     problem, p = solved.problem, solved.problem.n_coef
     is_plain = solved.loss.squared and not (problem.has_penalty or problem.relations)
@@ -41,7 +41,7 @@ def moments_job(local: LocalProblem, on_cpu: bool) -> Job | None:
     if not (is_plain and is_one_way and problem.design.is_dense) or local.watch is not None:
         return None
     size, n_sums = padded_size(int(clusters[0].max()) + 1), p * (p + 3) // 2
-    if p > MAX_COLUMNS or size * n_sums > min(problem.n_rows * p, MAX_CELLS):
+    if p > MAX_COLUMNS or size * n_sums > min(2 * problem.n_rows * p, MAX_CELLS):
         return None
     X, sums = problem.design.matrix(), empty_aligned((n_sums, size), np.float64)
     places = triangle_places(p)

@@ -44,9 +44,7 @@ def without_levels(local: LocalProblem) -> LocalProblem:
         name: getattr(solved.working, name)[solved.reported] for name in ("redundant", "entangled")
     }
     working = solved.working._replace(design=demeaned, coordinates=terms, moments=None, **own)
-    minimum = solved.minimum._replace(
-        solution=solved.minimum.solution._replace(coef=coef, curvature=None)
-    )
+    minimum = solved.minimum._replace(solution=solved.minimum.solution._replace(coef=coef))
     solved = replace(solved, working=working, reported=slice(0, len(terms.origin)))
     return LocalProblem(solved.at(within, minimum), local.prepared)
 

@@ -147,7 +147,8 @@ def _structured(
     if keeps_all and all_centred:
         return working
     design, basis = working.design, working.coordinates.basis
-    null = rank.null_space(gram := design.gram(shares))
+    weights = 2 * shares  # Those of the squared loss's Hessian. The scale changes no rank.
+    null = rank.null_space(gram := design.gram(weights))
     is_exact = rank.is_exact(null, design, shares)
     if can_repair and not (is_exact and null.is_sound):
         return None
@@ -178,8 +179,8 @@ def _structured(
         rest = _structured(matrix, layout, demands, shares, rounding, target, can_repair)
         return rest and rest._replace(entangled=rest.entangled | entangled)
     if target is not None:
-        weighted = 2 * shares * target
-        moments = Moments(gram * 2, design.rmatvec(weighted), weighted @ target)
+        weighted = weights * target
+        moments = Moments(gram, design.rmatvec(weighted), weighted @ target)
         working = working._replace(moments=moments)
     return working
 
