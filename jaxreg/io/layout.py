@@ -80,8 +80,9 @@ def body(grid: Grid, options: Reading) -> pd.DataFrame:
             kept &= rows.index <= end
     if not kept.any():
         raise DataError("it has no rows below its header.")
-    if not kept.all():
-        rows, filled = rows[kept], filled[kept]
+    # Where only the last rows go, as is usual, a slice saves copying the others.
+    chosen = slice(kept.sum()) if kept[: kept.sum()].all() else kept
+    rows, filled = rows.iloc[chosen], filled[chosen]
     names = _aligned(names, filled, grid)
     used = filled.any(axis=0) | np.array(names, bool)
     return rows.set_axis(names, axis=1).loc[:, used]

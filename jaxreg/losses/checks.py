@@ -9,6 +9,7 @@ from jaxreg.errors import DataError, LossError
 from jaxreg.losses.definition import Loss
 from jaxreg.losses.kernel import Kernel, Mean
 from jaxreg.losses.links import LINKS
+from jaxreg.losses.programs import piece_size
 from jaxreg.runtime.devices import on_host
 
 MEANS = np.array([0.2, 0.4, 0.7])
@@ -29,29 +30,33 @@ def check_columns(loss: Loss, n_columns: int) -> None:
         )
 
 
-def check_loss(kernel: Kernel, mean: Mean | None) -> None:
-    loss = kernel.loss
+def check_loss(kernel: Kernel, mean: Mean | None, n_rows: int) -> None:
+    """It tries as many rows as take the program that a fit of `n_rows` compiles anyway."""
+    loss, size = kernel.loss, piece_size(n_rows)
     if kernel.y_shape:
         _check_indices(kernel)
     else:
         traits = loss.link, loss.exponential_family, loss.squared, loss.canonical
         settings = tuple(loss.settings.items())
-        if fault := _contradiction(kernel, mean and mean.program, traits, settings):
+        if fault := _contradiction(kernel, mean and mean.program, traits, settings, size):
             raise LossError(f"The loss {loss.name!r} declares {fault}.")
 
 
 @functools.lru_cache(maxsize=256)
-def _contradiction(kernel: Kernel, mean: object, traits: tuple, settings: tuple) -> str | None:
+def _contradiction(
+    kernel: Kernel, mean: object, traits: tuple, settings: tuple, size: int
+) -> str | None:
     link, exponential_family, squared, canonical = traits
-    eta = MEANS if link is None else LINKS[link].eta(MEANS)
+    means = np.resize(MEANS, size)
+    eta = means if link is None else LINKS[link].eta(means)
 
     def differ(first: np.ndarray, second: np.ndarray) -> bool:
         return not np.allclose(first, second, AGREEMENT, AGREEMENT)
 
     if link is None and not canonical:
         return None
-    own, swapped = (kernel.rows(eta, y, dict(settings)) for y in (MEANS, MEANS[::-1]))
-    if squared and differ(swapped.value, (MEANS[::-1] - eta) ** 2):
+    own, swapped = (kernel.rows(eta, y, dict(settings)) for y in (means, 1 - means))
+    if squared and differ(swapped.value, (1 - means - eta) ** 2):
         return "squared=True, but is not (y - eta)**2"
     if canonical and differ(own.curvature, swapped.curvature):
         return "canonical=True, but its curvature depends on y"
@@ -59,7 +64,7 @@ def _contradiction(kernel: Kernel, mean: object, traits: tuple, settings: tuple)
         return f"an exponential family with link={link!r}, but is not least where the mean is y"
     if link and kernel.loss.mean not in (None, LINKS[link].mean):
         with on_host():
-            if differ(jax.vmap(kernel.loss.mean)(eta), MEANS):
+            if differ(jax.vmap(kernel.loss.mean)(eta), means):
                 return f"link={link!r}, but its mean is not the inverse of that link"
     return None
 

@@ -61,7 +61,7 @@ class Program:
     def on_host(self, rows: list[np.ndarray], settings: list[Array]) -> list[np.ndarray]:
         """Each output, for all the rows."""
         n = len(rows[0])
-        size = next((size for size in SIZES if n <= MOST_PIECES * size), SIZES[-1])
+        size = piece_size(n)
         constants = np.array(settings, rows[0].dtype)
         with on_host():
             pieces = [
@@ -69,6 +69,10 @@ class Program:
                 for first in range(0, n, size)
             ]
         return [(np.concatenate(x) if n > size else np.asarray(x[0]))[:n] for x in zip(*pieces)]
+
+
+def piece_size(n_rows: int) -> int:
+    return next((size for size in SIZES if n_rows <= MOST_PIECES * size), SIZES[-1])
 
 
 def _piece(array: np.ndarray, first: int, size: int) -> np.ndarray:

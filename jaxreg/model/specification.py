@@ -163,7 +163,7 @@ def specify(
     loss, y, n = statement.loss, sample.response.y, len(sample.X)
     check_columns(loss, y.size // n)
     kernel, mean = trace_loss(loss, y.shape[1:]), trace_mean(loss)
-    check_loss(kernel, mean)
+    check_loss(kernel, mean, n)
     system = resolve(statement.constraints, sample.terms, sample.encoder.factors)
 
     ones = np.ones(n)

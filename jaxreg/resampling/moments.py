@@ -21,7 +21,8 @@ from jaxreg.runtime.threads import in_parallel
 
 MAX_COLUMNS, MAX_CELLS = 48, 25_000_000
 """With more columns, the sums cost more than 500 replicates. With more cells, over 200 MB."""
-CPU_LANES = 32
+FEWEST_LANES, MOST_LANES, CHUNK_CELLS = 32, 256, 1 << 20
+"""On a CPU, a chunk has about this many counts: enough work to be worth a call."""
 
 
 class ClusterSums(NamedTuple):
@@ -57,7 +58,8 @@ def moments_job(local: LocalProblem, on_cpu: bool) -> Job | None:
     reference = Reference(sums.sum(axis=1)[places], np.zeros(0))
     method = ClusterSums(sums, reference, local.coordinates.inverse_basis())
     shared = Shared(problem.take(np.arange(1)), scheme, None, method, on_cpu)
-    return Job(by_moments, shared, 24 * size + 64 * p * p, CPU_LANES, sums.size)
+    lanes = int(np.clip(CHUNK_CELLS // size, FEWEST_LANES, MOST_LANES))
+    return Job(by_moments, shared, 24 * size + 64 * p * p, lanes, sums.size)
 
 
 def _by_moments(shared: Shared, lanes: Lanes) -> Any:
