@@ -8,7 +8,7 @@ from experiments.benchmark import exact, factor_data, timing
 REPLICATES = 128
 """Enough for every core to have whole chunks, which is what sets the memory."""
 SLOW = 2.0
-"""A call of more seconds than this is timed once, with its compilation."""
+"""A call of more seconds than this is timed once more, and not three times."""
 
 
 def jobs(seed):
@@ -23,7 +23,7 @@ def jobs(seed):
 
 def seconds_of(call):
     first = timing.once(call)
-    return first if first > SLOW else timing.warm(call, 0)
+    return timing.once(call) if first > SLOW else timing.warm(call, 0)
 
 
 def measure(rows, zones, replicates):

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxreg.core.problem import Problem
 from jaxreg.core.quadratic import PenaltyTerms
+from jaxreg.linalg.blocks import sum_over_blocks
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.losses.kernel import RowTerms
 from jaxreg.losses.programs import SIZES
@@ -126,9 +127,16 @@ def dispersion(problem: Problem, terms: RowTerms) -> Array:
 
     Over the number of rows, it is the Newton decrement of a step of one standard error.
     """
-    variance, curvature = _dispersion_parts(
-        problem, problem.shares, terms.slope, _own_curvature(terms)
-    )
+
+    def parts(rows: slice) -> tuple[Array, Array]:
+        some, own = problem.take(rows), RowTerms(*(term[rows] for term in terms))
+        return _dispersion_parts(some, some.shares, own.slope, _own_curvature(own))
+
+    if namespace(terms) is np and problem.n_rows > BLOCKED_ROWS:
+        variance, curvature = sum_over_blocks(parts, problem.n_rows, BLOCKED_ROWS)
+    else:
+        own = _own_curvature(terms)
+        variance, curvature = _dispersion_parts(problem, problem.shares, terms.slope, own)
     return variance / curvature
 
 

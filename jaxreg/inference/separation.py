@@ -13,6 +13,8 @@ from jaxreg.core.problem import Problem
 from jaxreg.inference.cells import Partition, find_cells, is_free
 from jaxreg.inference.directions import Directions
 from jaxreg.inference.solved import SolvedProblem
+from jaxreg.linalg.blocks import blocks
+from jaxreg.linalg.dense import CACHE_CELLS
 from jaxreg.linalg.matrices import dense, indicators, row_norms, scale_columns, scale_rows
 from jaxreg.strategy.choice import PERFECT_FIT
 from jaxreg.strategy.rank import null_space
@@ -109,7 +111,9 @@ def find_separation(
     terms = optimum.terms
     at_start = minimum.least_dispersion / PERFECT_FIT
     dispersion = float(np.fmax(derivatives.dispersion(problem, terms), at_start))
-    if not (np.abs(terms.curvature) * problem.weights < MAYBE_SATURATED * dispersion).any():
+    pieces = blocks(problem.n_rows, CACHE_CELLS)
+    least = min(np.fmin.reduce(np.abs(terms.curvature[x]) * problem.weights[x]) for x in pieces)
+    if not least < MAYBE_SATURATED * dispersion:
         return None
     sides = saturation(problem, optimum.eta, dispersion)
     if not sides.any():

@@ -19,6 +19,7 @@ from jax.extend.core import jaxpr_as_fun
 from jaxreg.errors import JaxregError, LossError, traced_error
 from jaxreg.runtime.backend import WIDE_VECTORS, Array, pad_rows
 from jaxreg.runtime.devices import on_host
+from jaxreg.runtime.threads import in_parallel
 
 SIZES = 512, 4096, 16384, 65536
 """The only row counts that the host ever compiles a program for."""
@@ -63,12 +64,23 @@ class Program:
         n = len(rows[0])
         size = piece_size(n)
         constants = np.array(settings, rows[0].dtype)
-        with on_host():
-            pieces = [
-                _over_rows(self, [_piece(array, first, size) for array in rows], constants)
-                for first in range(0, n, size)
-            ]
-        return [(np.concatenate(x) if n > size else np.asarray(x[0]))[:n] for x in zip(*pieces)]
+
+        def of_piece(first: int) -> list[np.ndarray]:
+            with on_host():
+                found = _over_rows(self, [_piece(array, first, size) for array in rows], constants)
+            return [np.asarray(output)[: n - first] for output in found]
+
+        outputs = of_piece(0)
+        if n <= size:
+            return outputs
+        wholes = [np.empty((n, *output.shape[1:]), output.dtype) for output in outputs]
+
+        def fill(first: int) -> None:
+            for whole, output in zip(wholes, of_piece(first) if first else outputs):
+                whole[first : first + size] = output
+
+        list((in_parallel if n > MOST_PIECES * SIZES[-1] else map)(fill, range(0, n, size)))
+        return wholes
 
 
 def piece_size(n_rows: int) -> int:

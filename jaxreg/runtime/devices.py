@@ -11,7 +11,7 @@ import numpy as np
 from jaxreg.errors import DeviceError, check_choice
 from jaxreg.runtime.backend import Tree, pad_rows
 
-CPU_BUDGET = 350_000_000
+CPU_BUDGET = 200_000_000
 """Bytes of working memory for all the chunks that run at once on a CPU."""
 CPU_BUDGET_A_CELL = 4
 """More for each cell of the design, so that a chunk of many rows still has enough lanes."""
