@@ -72,5 +72,5 @@ def support(
     overall = float(min(counts.sum() for counts in counted))
     if cells is None:
         return Support(None, np.zeros(0), np.zeros(0, bool), overall, problem.n_coef)
-    thin = (cells.sizes < [HANDFUL, HANDFUL_OF_CLUSTERS]).any(axis=1)
+    thin = (cells.sizes[:, 0] < HANDFUL) | (cells.sizes[:, 1] < HANDFUL_OF_CLUSTERS)
     return Support(cells.directions, cells.sizes.min(axis=1), thin, overall, problem.n_coef)
