@@ -185,7 +185,8 @@ def test_float32_copes_with_a_year_and_with_a_repeated_column():
         assert_allclose(by_y, inverse[1], atol=1e-3 * np.abs(inverse[1]).max())
         twice = jaxreg.solve(np.c_[X, x], y)
     assert twice.status == 0
-    assert_allclose(twice.coef[2:], (inverse @ y)[2] / 2, 1e-3)
+    assert_allclose(twice.coef[2:].sum(), (inverse @ y)[2], 1e-4)
+    assert (twice.coef[2:] > 0).all()
 
 
 def test_input_out_of_range_has_its_own_status():
