@@ -57,7 +57,13 @@ def calls(seed):
 
 
 def _run(script, **environment):
-    command = ["env", *(f"{k}={v}" for k, v in environment.items()), sys.executable, "-c"]
+    command = [
+        "env",
+        *(f"{k}={v}" for k, v in environment.items()),
+        sys.executable,
+        "-Wignore",
+        "-c",
+    ]
     subprocess.run([*command, PROLOGUE + script], cwd=data.ROOT, check=True)
 
 
