@@ -14,7 +14,6 @@ from jaxreg.inference import covariance
 from jaxreg.inference.cells import Partition
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.bordered import Bordered
-from jaxreg.linalg.columns import is_nested
 from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.curvature import whitening
 from jaxreg.linalg.matrices import dense, has_entries, indicators, scale_rows
@@ -168,10 +167,10 @@ class LocalProblem:
         )
 
     def _least_contraction(self) -> float:
-        design, alike = self.solved.problem.design, self.prepared.alike
+        design = self.solved.problem.design
         if self.heavy is not None or (self.watch is not None and len(self.watch.border_cells)):
             return LEAST_UNEVEN_CONTRACTION
-        if not design.n_levels or (alike is not None and is_nested(design.level_codes(), alike)):
+        if not design.n_levels or self.prepared.draws_whole(design.level_codes()):
             return LEAST_CONTRACTION
         # The solver shares the level means, but a replicate's own differ by their standard errors.
         coupling = np.sqrt(design.n_levels / design.n_rows)

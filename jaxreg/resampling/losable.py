@@ -18,7 +18,7 @@ from jaxreg.inference.cells import Partition, count_groups, find_cells, is_free
 from jaxreg.inference.directions import Directions
 from jaxreg.inference.separation import escapes
 from jaxreg.inference.solved import SolvedProblem
-from jaxreg.linalg.columns import IN_BOUNDS, is_nested, lookup
+from jaxreg.linalg.columns import IN_BOUNDS, lookup
 from jaxreg.linalg.matrices import Matrix, dense, has_entries, row_products
 from jaxreg.resampling.preparation import PreparedScheme
 from jaxreg.runtime.backend import STATIC, Array, namespace, pytree
@@ -97,7 +97,7 @@ def find_losable(
     problem, alike = solved.problem, prepared.alike
     if problem.design.n_levels and not keeps_levels:
         # A level with no rows needs no help. Unless it can be separated, nobody need know of it.
-        drawn_whole = alike is not None and is_nested(problem.design.level_codes(), alike)
+        drawn_whole = prepared.draws_whole(problem.design.level_codes())
         if drawn_whole or solved.loss.squared:
             partitions = [x for x in partitions if x.columns.width < problem.design.n_levels]
     if problem.shrinks:

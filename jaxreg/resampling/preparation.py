@@ -10,6 +10,7 @@ import numpy as np
 from jaxreg.errors import OptionError, check_choice, check_count
 from jaxreg.inference.covariance import crossed
 from jaxreg.inference.solved import SolvedProblem
+from jaxreg.linalg.columns import is_nested
 from jaxreg.resampling import schemes
 from jaxreg.resampling.schemes import Scheme, Units
 from jaxreg.runtime.backend import pad_rows, padded_size
@@ -54,6 +55,10 @@ class PreparedScheme:
     def keeps_counts(self) -> bool:
         """Whether it redraws the response instead."""
         return self.name in RESPONSE_SCHEMES
+
+    def draws_whole(self, codes: np.ndarray) -> bool:
+        """Whether the rows that share a code always get the same count."""
+        return self.alike is not None and is_nested(codes, self.alike)
 
     @property
     def together(self) -> list[np.ndarray]:

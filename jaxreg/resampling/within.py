@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from jaxreg.core.quadratic import Quadratic
-from jaxreg.linalg.columns import is_nested
 from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.dense import Dense
 from jaxreg.linalg.matrices import dense
@@ -21,13 +20,11 @@ MAX_BORDER, MAX_CELLS = 48, 25_000_000
 
 def without_levels(local: LocalProblem) -> LocalProblem:
     """The problem in the border alone, or `local` itself if its replicates need the levels."""
-    solved, alike = local.solved, local.prepared.alike
+    solved = local.solved
     problem, design, q = solved.problem, solved.problem.design, solved.problem.design.n_border
     if local.keeps_levels or not design.n_levels or not solved.loss.squared:
         return local
-    same_means = local.prepared.keeps_counts or (
-        alike is not None and is_nested(design.level_codes(), alike)
-    )
+    same_means = local.prepared.keeps_counts or local.prepared.draws_whole(design.level_codes())
     if not same_means or q > MAX_BORDER or q * design.n_rows > MAX_CELLS:
         return local
     demeaned = Dense(design.matvec(np.vstack([np.eye(q), -solved.free_curvature.means])))
