@@ -46,7 +46,8 @@ def code_type(n_levels: int) -> np.dtype:
 
 def recode(codes: np.ndarray, new_codes: np.ndarray) -> np.ndarray:
     """`new_codes[codes]` in the narrowest type. A gap stays a gap."""
-    table = np.append(new_codes, -1).astype(code_type(int(new_codes.max(initial=0)) + 1))
+    table = np.full(len(new_codes) + 1, -1, code_type(int(new_codes.max(initial=0)) + 1))
+    table[:-1] = new_codes
     found = np.empty(len(codes), table.dtype)
     for start in range(0, len(codes), BLOCK):
         found[start : start + BLOCK] = table.take(codes[start : start + BLOCK])
