@@ -27,6 +27,16 @@ class Factor(NamedTuple):
     ordered: bool
 
 
+class FormulaTerm(NamedTuple):
+    """A term as the formula has it, such as `zone:age`, which may make many columns."""
+
+    name: str
+    columns: slice
+    """Into the encoder's `names`, which lack the intercept. It is empty for a one-level factor."""
+    variables: frozenset[str]
+    """The texts of its parts. One term contains another if it has all of the other's."""
+
+
 class Encoded(NamedTuple):
     X: ModelMatrix
     missing: np.ndarray
@@ -44,6 +54,10 @@ class Encoder(Protocol):
     @property
     def variables(self) -> tuple[str, ...]:
         """The columns of the data that the terms are made from."""
+
+    @property
+    def formula_terms(self) -> tuple[FormulaTerm, ...]:
+        """In the order of their columns, without the intercept and the absorbed factors."""
 
     @property
     def factors(self) -> tuple[Factor, ...]: ...
@@ -76,6 +90,13 @@ class Columns:
     @property
     def variables(self) -> tuple[str, ...]:
         return self.names
+
+    @property
+    def formula_terms(self) -> tuple[FormulaTerm, ...]:
+        return tuple(
+            FormulaTerm(name, slice(j, j + 1), frozenset([name]))
+            for j, name in enumerate(self.names)
+        )
 
     @property
     def text(self) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxreg.data import columns as col
 from jaxreg.data import limits
-from jaxreg.data.encoders import Columns, Encoded, Encoder, Factor
+from jaxreg.data.encoders import Columns, Encoded, Encoder, Factor, FormulaTerm
 from jaxreg.data.formula.absorbed import Absorber
 from jaxreg.data.formula.assembly import assemble
 from jaxreg.data.formula.contrasts import Contrast
@@ -62,6 +62,16 @@ class Formula:
     @property
     def variables(self) -> tuple[str, ...]:
         return self.side.all_columns
+
+    @property
+    def formula_terms(self) -> tuple[FormulaTerm, ...]:
+        found, start = [], 0
+        for term, pieces in self.layout.pieces.items():
+            stop = start + sum(piece.width for piece in pieces)
+            variables = frozenset(part.text for part in term.parts)
+            found.append(FormulaTerm(term.name, slice(start, stop), variables))
+            start = stop
+        return tuple(found)
 
     @property
     def text(self) -> tuple[str, ...]:

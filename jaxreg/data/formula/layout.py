@@ -28,6 +28,10 @@ class Piece(NamedTuple):
     parts: dict[str, Contrast | list[str]]
     """For each variable: its contrast if it is a factor, or else the names of its columns."""
 
+    @property
+    def width(self) -> int:
+        return math.prod(len(names_of(part)) for part in self.parts.values())
+
 
 @dataclass(frozen=True)
 class Layout:
