@@ -1,5 +1,6 @@
 """scikit-learn estimators, thin over `jaxreg.fit`."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxreg.errors import DataError, SeparationError, warn
 from jaxreg.losses import as_loss
-from jaxreg.model.fit import Fit
+from jaxreg.model.fit import Fit, model_of
 from jaxreg.model.fitting import fit
 from jaxreg.penalties import ridge
 
@@ -60,7 +61,10 @@ class _Estimator(BaseEstimator):
 
     def _predict(self, X: Any, kind: str) -> np.ndarray:
         check_is_fitted(self)
-        return self.fit_.predict(validate_data(self, X, reset=False, accept_sparse="csr"), kind)
+        # scikit-learn takes no NaN, and expects the predictions of `coef_`, with its zeros.
+        model = model_of(self.fit_)
+        whole = Fit(replace(model, predictor=replace(model.predictor, null=None)))
+        return whole.predict(validate_data(self, X, reset=False, accept_sparse="csr"), kind)
 
 
 class Regressor(RegressorMixin, _Estimator):

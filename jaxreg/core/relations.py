@@ -53,6 +53,10 @@ class Relations:
     def is_equality(self) -> Array:
         return self.is_two_sided & self.is_constraint
 
+    def take(self, rows: np.ndarray) -> "Relations":
+        """Some of the constraints, by position."""
+        return Relations(self.A[rows], self.b[rows], self.low[rows], self.high[rows], len(rows))
+
     def cost(self, coef: Array) -> Array:
         """What the lasso terms add to the objective."""
         if not self.has_lasso:

@@ -1,26 +1,40 @@
-"""Covariances of the working coefficients: classical, HC0 to HC3, and clustered.
+"""Chooses a fit's covariance. The default assumes only that the model's mean is right."""
 
-Each is the sandwich `inv(H) @ meat @ inv(H)` of `Curvature`, with a meat of its own.
-"""
-
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
-from scipy.sparse import csr_array
 
+from jaxreg.inference import sandwiches, satterthwaite
+from jaxreg.inference.bias import material_bias
+from jaxreg.inference.cluster_leverage import Corrected, corrected
+from jaxreg.inference.sandwiches import EXACT_FIT, crossed, without_negative_part
+from jaxreg.inference.satterthwaite import UNSEEN, Satterthwaite
 from jaxreg.inference.solved import SolvedProblem
-from jaxreg.linalg.blocks import blocks
-from jaxreg.linalg.columns import sum_by_code
-from jaxreg.linalg.covariance import CHUNK_CELLS, CovarianceMatrix
-from jaxreg.linalg.matrices import Matrix, dense, indicators
+from jaxreg.inference.support import Support
+from jaxreg.linalg.covariance import CovarianceMatrix
+from jaxreg.linalg.matrices import Matrix
 
-ROBUST_TYPES = ("HC0", "HC1", "HC2", "HC3")
-COV_TYPES = ("classical", *ROBUST_TYPES, "CR1")
-EXACT_FIT = 1e-8
-"""A row whose leverage is within this of 1 is fitted exactly: its residual is rounding error."""
+ROW_TYPES = ("HC0", "HC1", "HC2", "HC3")
+CLUSTER_TYPES = ("CR0", "CR1", "CR2", "CR3")
+COV_TYPES = ("classical", *ROW_TYPES, "HAC", *CLUSTER_TYPES)
+
+
+class Linear(NamedTuple):
+    """Quantities that are linear in the coefficients, or nearly so near the fit."""
+
+    estimate: np.ndarray
+    contrasts: Matrix
+    """Their slopes in the working coefficients, shape (k, coefficients)."""
+    slopes: Matrix
+    """Their slopes in the reported terms, shape (k, terms)."""
+    shares_bias: bool = True
+    """Whether the coefficients' bias carries over. In an average over the rows it cancels."""
+
+    def take(self, chosen: list[int] | slice | np.ndarray) -> "Linear":
+        return Linear(
+            self.estimate[chosen], self.contrasts[chosen], self.slopes[chosen], self.shares_bias
+        )
 
 
 class Covariance(NamedTuple):
@@ -28,6 +42,32 @@ class Covariance(NamedTuple):
     df: float
     """Of the t distribution for tests and intervals; infinite for z."""
     method: str
+    satterthwaite: Satterthwaite | None = None
+    """If it is given, a contrast may have fewer degrees of freedom than `df`."""
+    bias: np.ndarray | None = None
+    """Of the working coefficients, if tests and intervals allow for one."""
+
+    def df_of(self, targets: Linear) -> np.ndarray:
+        if self.satterthwaite is None:
+            return np.full(len(targets.estimate), float(self.df))
+        found = self.satterthwaite.of_combinations(targets.contrasts, targets.slopes)
+        return np.clip(found, 1, self.df)
+
+    def of_border(self) -> "Covariance":
+        """Of the border's coefficients alone."""
+        found, n_border = self.satterthwaite, self.matrix.inner.n_border
+        return self._replace(
+            matrix=self.matrix.of_border(),
+            satterthwaite=found
+            and found._replace(model=found.model.of_border(), noise=found.noise.of_border()),
+            bias=None if self.bias is None else self.bias[:n_border],
+        )
+
+    def centre(self, targets: Linear) -> np.ndarray:
+        """The estimates less their bias."""
+        if self.bias is None or not targets.shares_bias:
+            return targets.estimate
+        return targets.estimate - targets.contrasts @ self.bias
 
 
 class Clusters(NamedTuple):
@@ -36,175 +76,130 @@ class Clusters(NamedTuple):
     n_nested: int = 0
     """The absorbed effects that lie within clusters, and so cost no degree of freedom."""
 
+    @property
+    def sizes(self) -> list[int]:
+        return [int(codes.max()) + 1 for codes in self.codes]
 
-def covariance(solved: SolvedProblem, kind: str, clusters: Clusters) -> Covariance:
-    """The covariance of one of `COV_TYPES`."""
-    band, unknown = solved.band, None
+
+class Errors(NamedTuple):
+    """How standard errors are to be made."""
+
+    kind: str | None
+    """One of `COV_TYPES`, or None for the default."""
+    clusters: Clusters
+    support: Callable[[], Support]
+    lags: int | None = None
+    absorbed: np.ndarray | None = None
+    """Each row's level of the absorbed factor that has the most."""
+
+
+def usual_lags(n_rows: int) -> int:
+    """The rule of Newey and West (1994)."""
+    return int(4 * (n_rows / 100) ** (2 / 9))
+
+
+def covariance(solved: SolvedProblem, errors: Errors) -> Covariance:
+    band, nothing = solved.band, solved.free_curvature.as_covariance()
     if solved.problem.has_lasso:
-        unknown = "none, since a lasso selects its terms"
-    elif band is not None and not band.enough:
-        unknown = "none, since too few rows lie near the kinks of the loss: use the bootstrap"
-    if unknown is not None:
-        return Covariance(solved.free_curvature.as_covariance() * np.nan, np.inf, unknown)
-    df = solved.df_resid if solved.loss.free_dispersion else np.inf
-    if kind == "classical":
-        matrix = classical(solved)
-        method = "classical" + (", with a Pearson dispersion" if df < np.inf else "")
-    elif kind in ROBUST_TYPES:
-        matrix, method = robust(solved, kind), f"{kind} sandwich"
-    else:
-        sizes = [int(codes.max()) + 1 for codes in clusters.codes]
-        matrix, df = clustered(solved, clusters), min(sizes) - 1
-        method = f"clustered sandwich, {' by '.join(f'{size:,}' for size in sizes)} clusters"
+        return Covariance(nothing * np.nan, np.inf, "none, since a lasso selects its terms")
+    if solved.is_constant and not (errors.kind == "classical" and solved.known_dispersion):
+        return Covariance(nothing * 0.0, np.inf, "zero, since the response is constant")
+    if band is not None and not band.enough:
+        why = "none, since too few rows lie near the kinks of the loss: use the bootstrap"
+        return Covariance(nothing * np.nan, np.inf, why)
+    found = _default(solved, errors) if errors.kind is None else _named(solved, errors)
+    method = found.method
+    if errors.clusters.codes:
+        method += f", {' by '.join(f'{size:,}' for size in errors.clusters.sizes)} clusters"
     if band is not None:
         method += f", with the curvature averaged over eta +/- {band.width:.3g}"
-    return Covariance(matrix, df, method)
+    return found._replace(method=method)
 
 
-def classical(solved: SolvedProblem) -> CovarianceMatrix:
-    """The meat is the information, which without a ridge cancels one slice of the bread."""
-    curvature, problem = solved.curvature, solved.problem
-    unit = curvature.sandwich(solved.information) if problem.shrinks else curvature.as_covariance()
-    return unit * (solved.dispersion / problem.total)
+def _named(solved: SolvedProblem, errors: Errors) -> Covariance:
+    """With the numbers that other programs give under that name."""
+    kind, df = str(errors.kind), solved.df_resid if solved.loss.free_dispersion else np.inf
+    if kind == "classical":
+        method = "classical" + (", with a Pearson dispersion" if df < np.inf else "")
+        return Covariance(sandwiches.modelled(solved, solved.dispersion), df, method)
+    if errors.clusters.codes:
+        return _named_for_clusters(solved, errors.clusters, "CR" + kind[-1])
+    if kind == "HAC":
+        lags = usual_lags(solved.problem.n_rows) if errors.lags is None else errors.lags
+        return Covariance(sandwiches.newey_west(solved, lags), df, f"Newey-West, {lags:,} lags")
+    inflation: np.ndarray | float = solved.n / np.float64(solved.df_resid) if kind == "HC1" else 1.0
+    if kind in ("HC2", "HC3"):
+        inflation = np.maximum(1 - solved.leverage, EXACT_FIT) ** (-1 if kind == "HC2" else -2)
+    return Covariance(sandwiches.of_rows(solved, inflation), df, f"{kind} sandwich")
 
 
-def row_scores(solved: SolvedProblem) -> np.ndarray:
-    """What multiplies each row of X to give its part of the gradient, for one occurrence."""
-    scores = solved.problem.weights * solved.terms.slope
-    return np.divide(scores, solved.problem.total, out=scores)
-
-
-def _mean_score(solved: SolvedProblem) -> np.ndarray | None:
-    """Of one occurrence of a row. At a minimum with no penalty and no relation it is zero."""
-    problem = solved.problem
-    if not (problem.has_penalty or problem.relations or solved.kinked or solved.minimum.sgd):
-        return None
-    return problem.design.rmatvec(problem.counts * row_scores(solved)) / solved.n
-
-
-def _less_mean(
-    solved: SolvedProblem, mean: np.ndarray, total: np.ndarray, squares: float
-) -> CovarianceMatrix:
-    """What to add to the sandwich of scores s for that of `s - size * mean`.
-
-    A mean is no part of a variance. `total` is the sum of `size * s`, and `squares` of `size**2`.
-    The change in the meat is `squares * outer(mean - u, mean - u) - squares * outer(u, u)`, with
-    `u = total / squares`.
-    """
-    u, curvature = total / squares, solved.curvature
-    added, taken = (curvature.sandwich_of_scores(row[None]) for row in (mean - u, u))
-    return (added - taken) * squares
-
-
-def robust(solved: SolvedProblem, kind: str) -> CovarianceMatrix:
-    problem, scores = solved.problem, row_scores(solved)
-    inflation: np.ndarray | float = 1.0
-    if kind == "HC1":
-        inflation = solved.n / np.float64(solved.df_resid)
-    elif kind != "HC0":
-        # A row that is fitted exactly has no residual to estimate its variance from, so it gets
-        # the variance that the model gives it.
-        exact = solved.leverage > 1 - EXACT_FIT
-        modelled = np.sqrt(solved.dispersion * problem.weights * solved.row_curvature)
-        scores = np.where(exact, modelled / problem.total, scores)
-        inflation = np.where(exact, 1, (1 - solved.leverage) ** (-1 if kind == "HC2" else -2))
-    counts = problem.counts * inflation
-    matrix = solved.curvature.sandwich(problem.design.gram(counts * scores**2))
-    if (problem.has_penalty or problem.relations) and (mean := _mean_score(solved)) is not None:
-        matrix += _less_mean(solved, mean, problem.design.rmatvec(counts * scores), counts.sum())
-    return matrix
-
-
-def crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The groups of rows that share both codes."""
-    return np.unique(
-        first.astype(np.int64) * (int(second.max()) + 1) + second, return_inverse=True
-    )[1]
-
-
-def clustered(solved: SolvedProblem, clusters: Clusters) -> CovarianceMatrix:
-    """With Stata's factor G/(G-1) * (n-1)/(n-p). Two-way is V(a) + V(b) - V(a and b)."""
-    problem, mean = solved.problem, _mean_score(solved)
-    scores = row_scores(solved)
-    scores *= problem.counts
-    correction = (solved.n - 1) / np.float64(solved.df_resid + clusters.n_nested)
-
-    def one_way(groups: np.ndarray) -> CovarianceMatrix:
-        n_groups = int(groups.max()) + 1
-        sums = problem.design.group_sums(scores, groups, n_groups)
-        factor = correction * n_groups / (n_groups - 1)
-        matrix = solved.curvature.sandwich_of_scores(sums, factor)
-        if mean is not None:
-            sizes = np.bincount(groups, problem.counts)
-            total = np.concatenate([sizes @ run for run in sums])
-            matrix += _less_mean(solved, mean, total, float(sizes @ sizes)) * factor
-        return matrix
-
-    matrix = one_way(clusters.codes[0])
-    if len(clusters.codes) == 2:
-        matrix = matrix + one_way(clusters.codes[1]) - one_way(crossed(*clusters.codes))
+def _named_for_clusters(solved: SolvedProblem, clusters: Clusters, kind: str) -> Covariance:
+    """Two-way is V(a) + V(b) - V(a and b)."""
+    codes, df = clusters.codes, None
+    ways = [*codes, crossed(*codes)] if len(codes) == 2 else codes
+    if kind in ("CR2", "CR3"):
+        each = [corrected(solved, groups, 0.5 if kind == "CR2" else 1) for groups in ways]
+        matrices = [way.matrix for way in each]
+        df = Satterthwaite.least([way.satterthwaite for way in each[:2]])
+    else:
+        matrices = [sandwiches.of_clusters(solved, groups) for groups in ways]
+    if kind == "CR1":  # Stata's factor is G / (G - 1) * (n - 1) / (n - p).
+        factor = (solved.n - 1) / np.float64(solved.df_resid + clusters.n_nested)
+        matrices = [x * (factor * (1 + 1 / float(g.max()))) for x, g in zip(matrices, ways)]
+    matrix = matrices[0]
+    if len(codes) == 2:
+        matrix = matrix + matrices[1] - matrices[2]
         if (matrix.variances(solved.basis) < 0).any():
-            matrix = _without_negative_part(matrix, solved)
-    return matrix
+            matrix = without_negative_part(matrix, solved)
+    return Covariance(matrix, min(clusters.sizes) - 1, f"{kind} sandwich", df)
 
 
-def _without_negative_part(matrix: CovarianceMatrix, solved: SolvedProblem) -> CovarianceMatrix:
-    """Negative eigenvalues of the border, relative to the inverse Hessian, set to 0."""
-    root = np.linalg.cholesky(solved.free_curvature.inverse)
-    whitened = np.linalg.solve(root, np.linalg.solve(root, matrix.inner.corner).T)
-    values, vectors = np.linalg.eigh(whitened)
-    corner = (root @ vectors * np.maximum(values, 0)) @ (root @ vectors).T
-    return replace(matrix, inner=replace(matrix.inner, corner=corner))
+def _default(solved: SolvedProblem, errors: Errors) -> Covariance:
+    if errors.clusters.codes:
+        found = _for_clusters(solved, errors.clusters)
+    elif solved.has_plain_events and solved.problem.relations is None:
+        found = _named(solved, errors._replace(kind="classical"))
+    else:
+        found = _for_rows(solved, errors.absorbed)
+    if found.method != "classical":
+        thin = errors.support().thin_directions
+        found = found._replace(matrix=sandwiches.with_model_floor(solved, found.matrix, thin))
+    return found._replace(bias=material_bias(solved, found.matrix))
 
 
-def with_model_floor(
-    solved: SolvedProblem, matrix: CovarianceMatrix, directions: csr_array
-) -> CovarianceMatrix:
-    """Raise the variance along each direction to the classical one, where it is less.
+def _for_rows(solved: SolvedProblem, absorbed: np.ndarray | None) -> Covariance:
+    inflation = np.maximum(1 - solved.leverage, EXACT_FIT) ** -2
+    if absorbed is not None:
+        # HC3 divides by 1 - h twice. For a level's own effect once is exact, and twice would
+        # double every variance in a panel of two periods.
+        weights = solved.problem.weights * np.abs(solved.row_curvature)
+        totals = np.bincount(absorbed, solved.problem.counts * weights)[absorbed]
+        inflation *= 1 - np.divide(weights, totals, 0 * weights, where=totals > 0)
+    matrix = sandwiches.of_rows(solved, inflation)
+    if solved.df_resid < 1:
+        return Covariance(matrix, np.inf, "the model's own, since no residuals are left")
+    return Covariance(matrix, solved.df_resid, "HC3 sandwich", satterthwaite.of_rows(solved))
 
-    A sandwich needs residuals to go on, and along these directions there are only a handful.
+
+def _for_clusters(solved: SolvedProblem, clusters: Clusters) -> Covariance:
+    ways = [corrected(solved, groups) for groups in clusters.codes]
+    matrix, *other = (_with_hidden(solved, way) for way in ways)
+    if other:
+        # Neither way may take variance away from the other, as noise in V(a and b) would make it.
+        both = _with_hidden(solved, corrected(solved, crossed(*clusters.codes)))
+        matrix = sum((without_negative_part(x - both, solved) for x in (matrix, *other)), both)
+    df = Satterthwaite.least([way.satterthwaite for way in ways])
+    return Covariance(matrix, min(clusters.sizes) - 1, "CR2 sandwich", df)
+
+
+def _with_hidden(solved: SolvedProblem, way: Corrected) -> CovarianceMatrix:
+    """CR2 and the variance that it cannot see, such as that of a single treated cluster.
+
+    That is the model's; or more, if the other clusters show more for the terms that rest on it.
     """
-    if not directions.shape[0]:
-        return matrix
-    model, n_border = classical(solved), solved.problem.design.n_border
-    first = directions.indices[directions.indptr[:-1]]
-    is_level = (np.diff(directions.indptr) == 1) & (first >= n_border)
-    # The levels do not affect each other, so they are raised all at once.
-    levels = first[is_level] - n_border
-    own = indicators(levels, solved.problem.design.n_levels)
-    readings = scipy.sparse.hstack([csr_array(matrix.means[levels]), own], "csr")
-    shortfall = np.zeros(solved.problem.design.n_levels)
-    shortfall[levels] = np.fmax((model - matrix).variances(readings), 0)
-    inner = replace(matrix.inner, diagonal=matrix.inner.diagonal + shortfall)
-    matrix = replace(matrix, inner=inner)
-    for k in np.flatnonzero(~is_level):
-        direction = directions[[k]].toarray()[0]
-        reading = solved.hessian @ direction
-        reading = reading[None] / (direction @ reading)
-        if (lack := (model - matrix).variances(reading)[0]) > 0:
-            matrix = matrix.plus_outer(direction, lack)
-    return matrix
-
-
-def acceleration(solved: SolvedProblem, contrasts: Matrix, groups: np.ndarray | None) -> np.ndarray:
-    """BCa's acceleration for each contrast, from the skewness of the influence values.
-
-    A row's influence is divided by 1 less its leverage, which is the jackknife to one Newton step.
-    """
-    problem, scores = solved.problem, row_scores(solved)
-
-    def of_chunk(chunk: Matrix) -> np.ndarray:
-        influence = -scores[:, None] * problem.design.matvec(solved.curvature.solve(dense(chunk).T))
-        counts = problem.counts
-        influence -= counts @ influence / solved.n
-        if groups is None:
-            influence /= np.maximum(1 - solved.leverage, EXACT_FIT)[:, None]
-        else:
-            influence = sum_by_code(counts[:, None] * influence, groups, int(groups.max()) + 1)
-            counts = np.ones(len(influence))
-        influence -= counts @ influence / counts.sum()
-        squares = influence**2
-        return np.nan_to_num(counts @ (squares * influence) / (6 * (counts @ squares) ** 1.5))
-
-    chunks = blocks(contrasts.shape[0], max(4, 8 * CHUNK_CELLS // problem.n_rows))
-    return np.concatenate([of_chunk(contrasts[chunk]) for chunk in chunks])
+    hidden, total = way.hidden.variances(solved.basis), way.satterthwaite.variances
+    visible = total - hidden
+    telling = (hidden > visible) & (visible > UNSEEN * total)
+    shown = way.matrix.variances(solved.basis[telling]) / visible[telling]
+    scale = np.fmax.reduce([solved.safe_dispersion / solved.problem.total, *shown, 0])
+    return way.matrix + way.hidden * float(scale)

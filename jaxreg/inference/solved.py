@@ -16,6 +16,7 @@ from jaxreg.linalg.curvature import Curvature, factorize
 from jaxreg.linalg.matrices import Matrix, row_norms
 from jaxreg.losses.definition import Loss
 from jaxreg.losses.kernel import Mean, RowTerms
+from jaxreg.runtime.backend import first_column
 from jaxreg.strategy.choice import Minimum
 from jaxreg.strategy.conditioning import PROBE_ROWS, WorkingDesign
 
@@ -27,6 +28,16 @@ BESIDE_KINK = 1e-7
 """In widths of the smoothing: more than the solvers' error, and less than any real residual."""
 TINY_SPREAD = 1e-30
 """Stands for the dispersion of a perfect fit, so that tolerances can be divided by it."""
+
+
+OVERDISPERSION = 1.2
+"""A dispersion this many times the model's makes its standard errors a tenth too small."""
+WHOLE = 1e-3
+"""Shares that were rounded for a file give counts within this of whole numbers."""
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    return bool((np.abs(values - values.round()) <= np.minimum(WHOLE, np.abs(values) / 2)).all())
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,8 @@ class SolvedProblem:
     """The problem's relations, over the user's terms."""
     reported: slice
     """The terms that get estimates and errors. The others are absorbed effects."""
+    stiffening: np.ndarray | None = None
+    """What each row's curvature is multiplied by. See `support.stiffened`."""
 
     @property
     def loss(self) -> Loss:
@@ -73,11 +86,21 @@ class SolvedProblem:
     @cached_property
     def terms(self) -> RowTerms:
         terms = self.problem.terms(self.eta)
+        if self.is_constant or (not self.kinked and self._is_perfect(terms)):
+            return terms._replace(slope=0 * terms.slope)
         if not self.kinked:
-            return terms._replace(slope=0 * terms.slope) if self._is_perfect(terms) else terms
+            return terms
         # Some rows lie on a kink, where rounding must not decide which slope they have.
         beside = self.eta + BESIDE_KINK * first_width(self.problem, self.eta)
         return terms._replace(slope=self.problem.terms(beside).slope)
+
+    @cached_property
+    def is_constant(self) -> bool:
+        """Whether the response never varies, and the intercept alone can fit it."""
+        problem = self.problem
+        if self.working.constant is None or problem.relations or problem.penalty_reads_rows:
+            return False
+        return all((x[-1] == x[0]).all() and (x == x[0]).all() for x in (problem.y, problem.offset))
 
     def _is_perfect(self, terms: RowTerms) -> bool:
         """Whether the residuals are only rounding error, which would give tests at random."""
@@ -103,12 +126,12 @@ class SolvedProblem:
     @cached_property
     def row_curvature(self) -> np.ndarray:
         """For an exponential family it is the expected information, as in R."""
+        problem, found = self.problem, self.terms.curvature
         if self.band is not None:
-            return self.band.curvature
-        if self.loss.exponential_family and self.mean is not None and not self.loss.canonical:
-            problem = self.problem
-            return problem.kernel.rows(self.eta, self.mean(self.eta), problem.settings).curvature
-        return self.terms.curvature
+            found = self.band.curvature
+        elif self.loss.exponential_family and self.mean is not None and not self.loss.canonical:
+            found = problem.kernel.rows(self.eta, self.mean(self.eta), problem.settings).curvature
+        return found if self.stiffening is None else found * self.stiffening
 
     @cached_property
     def information(self) -> Bordered:
@@ -224,6 +247,46 @@ class SolvedProblem:
     @property
     def dispersion(self) -> float:
         return 1 / self.weight_scale if self.known_dispersion else self.pearson
+
+    @cached_property
+    def safe_dispersion(self) -> float:
+        """Pearson's; but for counts no less than the model's, which few events cannot refute."""
+        if not self.known_dispersion:
+            return self.pearson
+        return float(np.fmax(self.pearson, self.dispersion)) if self._has_counts else self.pearson
+
+    @cached_property
+    def _has_counts(self) -> bool:
+        """Whether y can be what its likelihood says, and is not an amount in some unit."""
+        y, weights = first_column(self.problem.y), self.problem.weights * self.weight_scale
+        return bool(np.isnan(self.pearson)) or _are_whole(y) or _are_whole(y * weights)
+
+    @property
+    def is_overdispersed(self) -> bool:
+        """Whether the dispersion is above the model's by much, and by more than chance."""
+        if not self.known_dispersion or self.has_plain_events:
+            return False
+        chance = 3 * np.sqrt(2 / max(self.df_resid, 1))
+        return bool(self.pearson / self.dispersion > OVERDISPERSION + chance)
+
+    @property
+    def outcome_dispersion(self) -> float:
+        """For drawing new outcomes: the model's, unless the data refute it."""
+        trusted = self.known_dispersion and self._has_counts and not self.is_overdispersed
+        return self.dispersion if trusted else self.pearson
+
+    def as_variance(self, dispersion: float) -> float:
+        """A dispersion as users know it: what multiplies the variance function at a weight of 1."""
+        # The squared loss is twice the normal's negative log-likelihood.
+        return dispersion * self.weight_scale / (2 if self.loss.squared else 1)
+
+    @cached_property
+    def has_plain_events(self) -> bool:
+        """Whether each row is one outcome of two, whose variance its mean then fixes."""
+        problem = self.problem
+        if not (self.loss.binary and self.known_dispersion and self.weight_scale == 1):
+            return False
+        return bool((problem.weights == 1).all() and _are_whole(problem.y))
 
     @cached_property
     def unweighted_gram(self) -> Bordered:

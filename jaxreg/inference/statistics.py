@@ -24,6 +24,8 @@ class Statistics(NamedTuple):
     null_deviance: float = np.nan
     r_squared: float = np.nan
     dispersion: float = np.nan
+    outcome_dispersion: float = np.nan
+    """The one with which new outcomes are drawn."""
 
 
 def statistics(solved: SolvedProblem) -> Statistics:
@@ -45,11 +47,12 @@ def statistics(solved: SolvedProblem) -> Statistics:
         found = found._replace(loglik=-float((counts * weights) @ values))
     if loss.squared:
         share = np.float64(found.deviance) / found.null_deviance
-        # The loss is twice the normal's negative log-likelihood, which doubles `pearson`.
-        dispersion = solved.pearson * solved.weight_scale / 2
-        found = found._replace(r_squared=float(1 - share), dispersion=dispersion)
-    elif loss.is_likelihood:
-        found = found._replace(dispersion=solved.dispersion * solved.weight_scale)
+        found = found._replace(r_squared=float(1 - share))
+    if loss.is_likelihood:
+        found = found._replace(
+            dispersion=solved.as_variance(solved.dispersion),
+            outcome_dispersion=solved.as_variance(solved.outcome_dispersion),
+        )
     if problem.shrinks:
         return found
     n_parameters = solved.dimension(solved.binds) + loss.free_dispersion

@@ -1,76 +1,123 @@
-"""Finds what rests on a handful of rows, events or clusters, where no resampling is valid."""
+"""Finds what rests on a handful of rows, events or clusters: too few to show their own variance."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse import csr_array
 
-from jaxreg.inference.cells import Partition, count_groups, find_cells
-from jaxreg.inference.directions import Directions
+from jaxreg.inference.cells import Cells, Partition, count_groups, find_cells
 from jaxreg.inference.solved import SolvedProblem
-from jaxreg.linalg.matrices import Matrix, has_entries
+from jaxreg.linalg.blocks import blocks
+from jaxreg.linalg.columns import Codes
+from jaxreg.linalg.covariance import CHUNK_CELLS
+from jaxreg.linalg.matrices import Matrix, Runs, dense, has_entries
 
 HANDFUL = 10
 """Fewer rows or events than this are a handful."""
-HANDFUL_OF_CLUSTERS = 3
-PLENTY = 200
-"""From here on, the count makes no difference to an interval."""
+HANDFUL_OF_CLUSTERS = 5
+"""A replicate lacks all of fewer clusters about as often as a 95% interval may miss on one side."""
+THIN_SHARE = 0.2
+"""A contrast is thin if thin cells give more than this share of its variance."""
+NO_RESIDUAL = 1e-9
+"""A slope below this share of the mean one is that of a row which is fitted exactly."""
+EVENTS_AT_LIMIT, USUAL_Z = 3.69, 1.96
+"""A Poisson count of this mean is 0 with probability 0.025, which is the normal tail beyond z."""
+HALF_AN_EVENT = 0.5
 
 
 class Support(NamedTuple):
-    """The cells that have less than plenty."""
-
-    directions: Directions | None
-    sizes: np.ndarray
-    """The rows, events or clusters in each cell, whichever are fewest."""
-    thin: np.ndarray
-    overall: float
-    """The rows or events of the whole sample, on which everything rests."""
-    n_coef: int
+    solved: SolvedProblem
+    cells: Cells | None
+    """The thin ones."""
+    is_scant: bool
+    """Whether the whole sample has only a handful of rows or events."""
 
     @property
     def thin_directions(self) -> csr_array:
         """Shape (k, coefficients)."""
-        found = [csr_array((0, self.n_coef))]
-        found += [] if self.directions is None else [self.directions.vectors[self.thin]]
-        found += [scipy.sparse.eye_array(self.n_coef)] * bool(self.overall < HANDFUL)
+        n_coef = self.solved.problem.n_coef
+        found = [csr_array((0, n_coef))]
+        found += [] if self.cells is None else [self.cells.directions.vectors]
+        found += [scipy.sparse.eye_array(n_coef)] * self.is_scant
         return scipy.sparse.vstack(found, "csr")
 
     def is_thin(self, contrasts: Matrix) -> np.ndarray:
         """Whether each of `contrasts @ coef` rests on a handful."""
-        if self.overall < HANDFUL:
-            return has_entries(contrasts)
-        if self.directions is None or not self.thin.any():
-            return np.zeros(contrasts.shape[0], bool)
-        return self.directions.take(self.thin).moves(contrasts)
+        if self.is_scant or self.cells is None:
+            return has_entries(contrasts) & self.is_scant
+        vectors, hessian = self.cells.directions.vectors, self.solved.hessian
 
-    def size(self, contrasts: Matrix) -> np.ndarray:
-        """What each of `contrasts @ coef` rests on; infinite if that is plenty."""
-        found = np.full(contrasts.shape[0], self.overall if self.overall < PLENTY else np.inf)
-        if self.directions is not None:
-            touched = self.directions.signs(contrasts).tocoo()
-            np.minimum.at(found, touched.row, self.sizes[touched.col])
-        return found
+        def information(chunk: slice) -> np.ndarray:
+            border, levels = Runs.of(vectors[chunk], hessian.n_border)
+            return hessian.quadratic_forms(Runs(dense(border), levels))
+
+        chunks = blocks(vectors.shape[0], CHUNK_CELLS // (hessian.n_border + 1))
+        moves = csr_array(contrasts) @ vectors.T
+        variances = (moves * moves) @ (1 / np.concatenate([information(x) for x in chunks]))
+        return variances > THIN_SHARE * self.solved.curvature.as_covariance().variances(contrasts)
+
+
+def _event_counts(solved: SolvedProblem) -> list[np.ndarray]:
+    """For each limit of y, the counts of the rows off it. Rows on it alone have no finite fit."""
+    problem = solved.problem
+    limits = [limit for limit in solved.loss.y_range if np.isfinite(limit) and problem.y.ndim == 1]
+    return [problem.counts * (problem.y != limit) for limit in limits]
 
 
 def support(
     solved: SolvedProblem, partitions: Sequence[Partition], clusters: Sequence[np.ndarray] = ()
 ) -> Support:
-    problem = solved.problem
-    # An event is a row off a limit of y: the rows on it alone would send the estimate to infinity.
-    limits = [limit for limit in solved.loss.y_range if np.isfinite(limit) and problem.y.ndim == 1]
-    counted = [problem.counts, *(problem.counts * (problem.y != x) for x in limits)]
+    """Absorbed levels are left out, since no reported term changes with one of them."""
+    slopes = np.abs(solved.terms.slope)
+    with_residual = solved.problem.counts * (slopes >= NO_RESIDUAL * slopes.mean())
+    counted = [with_residual, *_event_counts(solved)]
+    largest = max((np.bincount(codes).max() for codes in clusters), default=0)
 
-    def measure(pattern: csr_array) -> np.ndarray:
-        units = np.min([pattern @ counts for counts in counted], axis=0)
-        groups = [count_groups(pattern, codes) for codes in clusters]
-        return np.c_[units, np.min([np.full(len(units), np.inf), *groups], axis=0)]
+    def may_be_thin(partition: Partition) -> bool:
+        """From sums by code, which cost far less than finding the rows of each cell."""
+        columns = partition.columns
+        if not isinstance(columns, Codes) or columns.values is not None:
+            return True
+        rows = columns.scatter(np.ones(len(slopes)))
+        units = np.min([columns.scatter(counts) for counts in counted], axis=0)
+        return ((units < HANDFUL) | (rows < HANDFUL_OF_CLUSTERS * largest))[rows > 0].any()
 
-    cells = find_cells(solved, partitions, measure, lambda sizes: sizes.min(axis=1) < PLENTY)
-    overall = float(min(counts.sum() for counts in counted))
-    if cells is None:
-        return Support(None, np.zeros(0), np.zeros(0, bool), overall, problem.n_coef)
-    thin = (cells.sizes[:, 0] < HANDFUL) | (cells.sizes[:, 1] < HANDFUL_OF_CLUSTERS)
-    return Support(cells.directions, cells.sizes.min(axis=1), thin, overall, problem.n_coef)
+    def is_handful(pattern: csr_array) -> np.ndarray:
+        few = [pattern @ counts < HANDFUL for counts in counted]
+        few += [count_groups(pattern, codes) < HANDFUL_OF_CLUSTERS for codes in clusters]
+        return np.any(few, axis=0)
+
+    suspects = [each for each in partitions if not each.absorbed and may_be_thin(each)]
+    cells = find_cells(solved, suspects, is_handful, np.asarray)
+    cells = cells if cells is not None and len(cells.level) else None
+    return Support(solved, cells, bool(min(counts.sum() for counts in counted) < HANDFUL))
+
+
+def stiffened(solved: SolvedProblem, partitions: Sequence[Partition]) -> SolvedProblem:
+    """The problem with more curvature in the cells that have no event but that a bound holds.
+
+    With m events expected, a cell's information is m, which may be next to nothing. But its loss
+    rises exponentially, and the exact limit is only `log(3.69 / m)` away. So it gets the
+    information that puts the normal limit there, up to half an event.
+    """
+    problem, events = solved.problem, _event_counts(solved)
+    if not events or problem.relations is None or not solved.loss.exponential_family:
+        return solved
+    cells = find_cells(
+        solved,
+        [each for each in partitions if not each.absorbed],
+        lambda pattern: np.min([pattern @ counts for counts in events], axis=0),
+        lambda sizes: sizes == 0,
+    )
+    if cells is None or not len(cells.level):
+        return solved
+    pattern = (cells.members != 0).tocoo()
+    by_row = problem.counts * problem.weights * solved.row_curvature / solved.dispersion
+    expected = np.clip(pattern @ by_row, np.finfo(float).tiny, HALF_AN_EVENT)
+    wanted = np.minimum((USUAL_Z / np.log(EVENTS_AT_LIMIT / expected)) ** 2, HALF_AN_EVENT)
+    gains = np.ones(problem.n_rows)
+    np.fmax.at(gains, pattern.col, np.atleast_1d(wanted / expected)[pattern.row])
+    return replace(solved, stiffening=gains)

@@ -24,11 +24,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.core.box_qp import BoxQP, active_set
+from jaxreg.intervals.cone import Cone
 from jaxreg.intervals.wald import critical
 from jaxreg.linalg.covariance import CovarianceMatrix
 from jaxreg.linalg.matrices import Matrix
-from jaxreg.linalg.small import diagonal_scale
+from jaxreg.linalg.small import square_root
+from jaxreg.runtime.threads import one_blas_thread
 
 PROFILE_TAIL_DIVISOR = 5
 """The likelihood ratio is not chi-squared near a boundary, so it gets a stricter level."""
@@ -39,8 +40,6 @@ SEARCH_STEPS, TILT_RANGE = 7, 1e4
 step costs a QP for every target, and stopping early can only widen an interval."""
 N_DRAWS = 256
 """For the mean bias, which is a small part of a limit. Each draw costs a QP."""
-BATCH_CELLS = 4_000_000
-"""Of the m x m matrices that are solved at once: 32 MB."""
 
 
 class Geometry(NamedTuple):
@@ -67,36 +66,29 @@ class Geometry(NamedTuple):
         return self._replace(**{name: getattr(self, name)[kept] for name in fields})
 
 
-def limits(geometry: Geometry, estimate: np.ndarray, contrasts: Matrix, tail: float) -> np.ndarray:
-    """Lower and upper limits, shape (2, k), each of which is missed with probability `tail`.
+@one_blas_thread()
+def half_widths(
+    geometry: Geometry, contrasts: Matrix, se: np.ndarray, df: np.ndarray, tail: float
+) -> np.ndarray:
+    """The distances to the lower and upper limits, shape (2, k), each missed with chance `tail`.
 
-    `estimate` is `contrasts @ coef`, and `contrasts` has shape (k, p).
+    `contrasts` has shape (k, p), and each has its standard error and degrees of freedom.
     """
-    near, se = geometry.near(tail), geometry.covariance.standard_errors(contrasts)
-    half_widths = np.tile(critical(tail, near.df) * se, (2, 1))
-    if len(near.A) and near.covariance.is_finite:
-        cross = near.inverse.between(contrasts, near.A)
-        wald = critical(tail / PROFILE_TAIL_DIVISOR, near.df) * se
-        profile = _profile_half_widths(near, contrasts, cross, wald)
-        half_widths = np.maximum(np.fmin(half_widths, profile), 0) + _bias_bounds(near, cross)
-    return estimate + np.array([[-1], [1]]) * half_widths
+    near, ordinary = geometry.near(tail), np.tile(critical(tail, df) * se, (2, 1))
+    if not (len(near.A) and near.covariance.is_finite):
+        return ordinary
+    cone = Cone(near.inverse.between(near.A, near.A))
+    cross = near.inverse.between(contrasts, near.A)
+    wald = critical(tail / PROFILE_TAIL_DIVISOR, df) * se
+    profile = _profile_half_widths(near, cone, contrasts, cross, wald)
+    return combine(np.maximum(np.fmin(ordinary, profile), 0), _bias_bounds(near, cone, cross))
 
 
-def project_all(Q: np.ndarray, r: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
-    """For each row of r, the `x >= 0` that minimises `x @ Q @ x / 2 - r @ x`, shape (rows, m).
-
-    With `Q = A @ inv(H) @ A.T`, these are the multipliers that project a point on the feasible set.
-    """
-    m = len(Q)
-    start = np.zeros_like(r) if start is None else start
-    size = max(1, BATCH_CELLS // m**2)
-    box = np.zeros(m), np.full(m, np.inf)
-    parts = (slice(first, first + size) for first in range(0, len(r), size))
-    return np.vstack([active_set(BoxQP(Q, r[part], *box), start[part]).x for part in parts])
+combine = np.add
 
 
 def _profile_half_widths(
-    near: Geometry, contrasts: Matrix, cross: np.ndarray, wald: np.ndarray
+    near: Geometry, cone: Cone, contrasts: Matrix, cross: np.ndarray, wald: np.ndarray
 ) -> np.ndarray:
     """How far each target can fall and rise before q has risen by its allowance, shape (2, k).
 
@@ -111,7 +103,7 @@ def _profile_half_widths(
 
     with equality where q(d) is the allowance. So a search over t errs only on the safe side.
     """
-    Q, at_fit = near.inverse.between(near.A, near.A), near.multipliers
+    Q, at_fit = cone.Q, near.multipliers
     variance = np.tile(near.inverse.variances(contrasts), 2)
     cross = np.vstack([-cross, cross])
     least_tilt = np.nan_to_num(np.tile(wald, 2) / variance, posinf=0)
@@ -122,7 +114,7 @@ def _profile_half_widths(
         # The best tilt is usually near the least, so cut at a quarter until one proves too small.
         middle = (3 * low + high) / 4 if not low.any() else (low + high) / 2
         tilt = least_tilt * np.exp(middle)
-        multipliers = project_all(Q, tilt[:, None] * cross + Q @ at_fit - near.slack, multipliers)
+        multipliers = cone.project(tilt[:, None] * cross + Q @ at_fit - near.slack, multipliers)
         change = multipliers - at_fit
         cross_change, Q_change = np.sum(cross * change, axis=1), change @ Q
         shift = tilt * variance - cross_change
@@ -133,17 +125,20 @@ def _profile_half_widths(
     return bound.reshape(2, -1)
 
 
-def _bias_bounds(near: Geometry, cross: np.ndarray) -> np.ndarray:
+def _bias_bounds(near: Geometry, cone: Cone, cross: np.ndarray) -> np.ndarray:
     """The most that each target is biased upward, and downward, shape (2, k).
 
     If the truth lies on every row, the bias is `-cross @ mean(multipliers)`, where the multipliers
     project normal noise of the estimate's covariance on the feasible set. Chains whose biases
-    cancel if all bind might not all bind, so each side adds up its own.
+    cancel if all bind might not all bind, so each side also adds up those that each has alone.
     """
-    noise = normal_draws(near.covariance.between(near.A, near.A))
-    by_row = -cross * project_all(near.inverse.between(near.A, near.A), noise).mean(axis=0)
+    noise, sides = normal_draws(near.covariance.between(near.A, near.A)), np.array([[1], [-1]])
+    found = np.maximum(sides * (-cross @ cone.project(noise).mean(axis=0)), 0)
+    if (linked := near.chain[:, None] == near.chain).all():
+        return found
+    by_row = -cross * Cone(cone.Q * linked).project(noise).mean(axis=0)
     by_chain = by_row @ (near.chain[:, None] == np.unique(near.chain))
-    return np.array([np.maximum(side * by_chain, 0).sum(axis=1) for side in (1, -1)])
+    return np.maximum(found, np.maximum(sides[..., None] * by_chain, 0).sum(axis=2))
 
 
 def normal_draws(covariance: np.ndarray, n: int = N_DRAWS) -> np.ndarray:
@@ -151,9 +146,7 @@ def normal_draws(covariance: np.ndarray, n: int = N_DRAWS) -> np.ndarray:
 
     For a covariance of shape (m, m), the result has shape (max(n, 2 * m), m).
     """
-    scale = diagonal_scale(covariance)
-    values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
-    return _standard_draws(n, len(scale)) @ (vectors * np.sqrt(values.clip(0))) @ vectors.T * scale
+    return _standard_draws(n, len(covariance)) @ square_root(covariance).T
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,33 +1,32 @@
-"""Tests whether the data reject a chain of constraints, by Wald's chi-bar-squared test.
+"""Tests whether the data reject a chain of constraints.
 
-Let e = G @ coef - h be the excess of the free estimate over m relations, and V its covariance. The
-statistic is the squared distance from e to the feasible set,
+Let e be the excess over its m relations, one Newton step from the constrained fit toward the free
+one, and `Q = A @ inv(H) @ A.T`. The statistic is the squared distance from e to the feasible set,
 
-    T = min{(e - u) @ inv(V) @ (e - u) : u <= 0},    with u = 0 in an equality.
+    T = min{(e - u) @ inv(Q) @ (e - u) : u <= 0},    with u = 0 in an equality,
 
-By duality T = x @ e, for the x >= 0 (free in an equality) that minimises x @ V @ x / 2 - e @ x, and
-that form needs no inverse. T is largest when the truth lies on every boundary, and there
-
-    P(T >= t) = sum over r of w[r] * P(chi2(r) >= t),
-
-where w[r] is the probability that the relations which bind have rank r. The weights are simulated.
-With finite degrees of freedom, r * F(r, df) takes the place of chi2(r).
+which for least squares is the likelihood ratio. By duality T = x @ e, for the multipliers x that
+`Cone` finds. T is largest when the truth lies on every boundary, so its p-value is simulated
+there, with noise from flipping the sign of each row's or cluster's score. An estimated covariance
+is never inverted, which with few clusters would reject far too often.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc
+from scipy.special import gammaincc, stdtr
 
-from jaxreg.core.box_qp import BoxQP, active_set
+from jaxreg.core.relations import Relations
+from jaxreg.inference import sandwiches
+from jaxreg.inference.covariance import Covariance
+from jaxreg.inference.solved import SolvedProblem
 from jaxreg.intervals.boundary import normal_draws
+from jaxreg.intervals.cone import Cone
 
 N_DRAWS = 1000
-"""For the weights, each of which then has a simulation error of at most about 0.02."""
-LONG_CHAIN, N_DRAWS_IF_LONG = 60, 100
-"""Each draw is a QP that costs the cube of the relations, so a long chain gets fewer."""
-RANK_TOLERANCE = 1e-9
-"""An eigenvalue of a correlation matrix below this is rounding, left by a redundant relation."""
+"""A p-value of 0.05 then has a simulation error of 0.007."""
+MANY_UNITS = 2000
+"""The sum of so many flipped scores is as good as normal."""
 
 
 class ChainTest(NamedTuple):
@@ -36,25 +35,54 @@ class ChainTest(NamedTuple):
 
 
 def test_chain(
-    excess: np.ndarray, covariance: np.ndarray, equality: np.ndarray, df: float
+    solved: SolvedProblem,
+    covariance: Covariance,
+    chain: Relations,
+    excess: np.ndarray,
+    units: np.ndarray | None,
+    df: float,
 ) -> ChainTest:
-    """`excess` and the flags `equality` have shape (m,), and `covariance` has shape (m, m)."""
-    if not np.isfinite(covariance).all():
+    """`df` is for a chain of one relation, which gets a t test.
+
+    `units` groups the rows whose scores flip together. Without it, the noise is normal.
+    """
+    A, equality = chain.A, chain.is_equality
+    spread = covariance.matrix.between(A, A)
+    if not (np.isfinite(spread).all() and spread.any()):
         return ChainTest(np.nan, np.nan)
-    low, high = np.where(equality, -np.inf, 0), np.full(len(excess), np.inf)
-    n_draws = N_DRAWS if len(low) < LONG_CHAIN else N_DRAWS_IF_LONG
-    excesses = np.vstack([excess, normal_draws(covariance, n_draws)])
-    multipliers = active_set(BoxQP(covariance, excesses, low, high), np.zeros(len(low))).x
-    statistic = float(max(multipliers[0] @ excess, 0))
+    unit = solved.free_curvature.as_covariance() * (solved.spread / solved.problem.total)
+    cone = Cone(unit.between(A, A), equality)
+    statistic = float(max(cone.project(excess[None])[0] @ excess, 0))
     if statistic == 0:
         return ChainTest(0.0, 1.0)
-    scale = np.sqrt(np.diag(covariance))
-    patterns, counts = np.unique(multipliers[1:] != 0, axis=0, return_counts=True)
-    correlation = np.nan_to_num(covariance / scale / scale[:, None])
-    of_binding = correlation * patterns[:, None] * patterns[..., None]
-    ranks = np.linalg.matrix_rank(of_binding, RANK_TOLERANCE, hermitian=True)
-    tails = chdtrc(ranks, statistic) if np.isinf(df) else fdtrc(ranks, df, statistic / ranks)
-    return ChainTest(statistic, float(np.where(ranks > 0, tails, 0) @ counts / counts.sum()))
+    if len(chain) == 1:
+        tail = stdtr(df, -np.abs(excess[0]) / np.sqrt(spread[0, 0]))
+        return ChainTest(statistic, float(tail * (1 + equality[0])))
+    noise = _noise(solved, A, spread, units)
+    null = np.sum(cone.project(noise) * noise, axis=1)
+    p_value = (1 + (null >= statistic * (1 - 1e-9)).sum()) / (1 + len(null))
+    if null.max() < statistic and null.any():
+        # Past the last draw, a gamma distribution with the draws' mean and variance stands in.
+        rate, least = null.mean() / null.var(), 0 if units is None else 0.5 ** (units.max() + 1)
+        p_value = np.clip(
+            gammaincc(null.mean() * rate, statistic * rate), least, max(p_value, least)
+        )
+    return ChainTest(statistic, float(p_value))
+
+
+def _noise(
+    solved: SolvedProblem, A: np.ndarray, spread: np.ndarray, units: np.ndarray | None
+) -> np.ndarray:
+    """Draws of the excess under the null, shape (draws, relations)."""
+    if units is None or units.max() >= MANY_UNITS:
+        return normal_draws(spread, N_DRAWS)
+    moves = np.split(solved.free_curvature.solve(A.T), [solved.problem.design.n_border])
+    border, levels = sandwiches.group_scores(solved, units)
+    influence = border @ moves[0] + levels @ moves[1]
+    # The scores lack what the covariance adds for leverage and for thin cells.
+    lacking = normal_draws(spread - sandwiches.of_clusters(solved, units).between(A, A), N_DRAWS)
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(lacking), units.max() + 1))
+    return signs @ influence + lacking
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

@@ -9,36 +9,40 @@ import jax
 import numpy as np
 
 from jaxreg.errors import OptionError, check_choice
-from jaxreg.inference import covariance
-from jaxreg.inference.covariance import Clusters
-from jaxreg.inference.support import Support, support
-from jaxreg.intervals import boundary, replicated, wald
+from jaxreg.inference.covariance import Errors, Linear
+from jaxreg.inference.influence import acceleration
+from jaxreg.inference.solved import SolvedProblem
+from jaxreg.intervals import boundary, replicated
+from jaxreg.intervals.analytic import Analytic
 from jaxreg.intervals.boundary import Geometry
-from jaxreg.linalg.matrices import Matrix, dense
+from jaxreg.intervals.reference import Reference, reference
+from jaxreg.intervals.replicated import Interval
+from jaxreg.linalg.blocks import blocks
+from jaxreg.linalg.matrices import dense
 from jaxreg.resampling.local import LocalProblem
-from jaxreg.resampling.refit import refit
+from jaxreg.resampling.minima import solve_replicates
 from jaxreg.resampling.refits import Refits
-from jaxreg.resampling.scores import score_covariance, studentizers
+from jaxreg.resampling.scores import studentizers
 from jaxreg.runtime.devices import find_devices
 
 METHODS = ("auto", "percentile", "basic", "normal", "bca", "studentized")
-SCORE_DRAWS = 2_000, 10_000
-"""The fewest and the most draws for a covariance of scores: its errors are then within 2%."""
 BAND_DRAWS = 10_000
 """Of a normal distribution, for a simultaneous band near constraints."""
+SORT_CELLS = 10_000_000
+"""Replicates are sorted so many cells at a time, to spare a copy of them all."""
 
 
 class Targets(NamedTuple):
     """Quantities that get intervals: terms, predictions or functions of the coefficients."""
 
-    estimate: np.ndarray
+    linear: Linear
     replicates: np.ndarray
     """Shape (replicates, targets)."""
-    contrasts: Matrix
-    """The slope of each in the working coefficients, shape (targets, coefficients)."""
+    losable: np.ndarray
+    """Whether each involves a cell that a replicate can lose."""
 
     def take(self, chosen: list[int] | slice) -> "Targets":
-        return Targets(self.estimate[chosen], self.replicates[:, chosen], self.contrasts[chosen])
+        return Targets(self.linear.take(chosen), self.replicates[:, chosen], self.losable[chosen])
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,11 @@ class Resampled:
     refits: Refits
     seed: int
     device: object
+    solved: SolvedProblem
+    """The one that the fit's own errors come from."""
+    errors: Errors
+    """The default ones, with the clusters that the scheme draws whole."""
     fit_geometry: Geometry | None
-    clusters: Clusters
-    """Those that the scheme draws whole."""
 
     @property
     def devices(self) -> Sequence[jax.Device]:
@@ -60,61 +66,46 @@ class Resampled:
         """The refits with their absorbed effects, which are solved again if they were not kept."""
         if not any(partition.absorbed for partition in self.local.partitions):
             return self.refits
-        indices = np.arange(len(self.refits.status))
-        return refit(replace(self.local, complete=True), self.seed, indices, self.devices)
+        local, indices = replace(self.local, complete=True), np.arange(len(self.refits.status))
+        return solve_replicates(local, self.seed, indices, self.devices)
 
     @cached_property
-    def support(self) -> Support:
-        return support(self.local.solved, self.local.partitions, self.clusters.codes)
+    def reference(self) -> Reference:
+        return reference(self.solved, self.local.prepared, self.errors)
 
     @cached_property
-    def n_units(self) -> float:
-        """How many independent things the scheme draws."""
-        sizes = (int(codes.max()) + 1 for codes in self.local.prepared.together)
-        return min(sizes, default=self.local.solved.n)
-
-    @property
-    def df(self) -> float:
-        solved = self.local.solved
-        return max(solved.df_resid if self.n_units == solved.n else self.n_units - 1, 1)
+    def analytic(self) -> Analytic:
+        """The fit's intervals, with the covariance of this scheme."""
+        found, geometry = self.reference.covariance, self.fit_geometry
+        return Analytic(found, geometry and geometry._replace(covariance=found.matrix, df=found.df))
 
     def is_thin(self, targets: Targets) -> np.ndarray:
-        if self.local.solved.problem.shrinks:
-            return np.zeros(len(targets.estimate), bool)
-        return self.support.is_thin(targets.contrasts)
+        """Whether each rests on so little that resampling it says nothing."""
+        if self.solved.problem.shrinks or self.local.prepared.trusts_model:
+            return np.zeros(len(targets.losable), bool)
+        return self.errors.support().is_thin(targets.linear.contrasts)
 
-    def _model_errors(self, targets: Targets) -> np.ndarray:
-        return covariance.classical(self.local.solved).standard_errors(targets.contrasts)
+    def _analytic_errors(self, targets: Targets) -> np.ndarray:
+        """Where there is no sandwich, as for a quantile with few rows, those of the replicates."""
+        if self.analytic.covariance.matrix.is_finite:
+            return self.analytic.standard_errors(targets.linear)
+        return replicated.standard_errors(targets.replicates)
 
     def standard_errors(self, targets: Targets) -> np.ndarray:
-        errors, thin = replicated.standard_errors(targets.replicates), self.is_thin(targets)
-        return np.where(thin, self._model_errors(targets), errors) if thin.any() else errors
+        found = replicated.standard_errors(targets.replicates)
+        if self.local.prepared.strata is not None and self.reference.missed is not None:
+            found = np.hypot(found, self.reference.missed.standard_errors(targets.linear.contrasts))
+        thin = self.is_thin(targets)
+        return np.where(thin, self._analytic_errors(targets), found) if thin.any() else found
 
-    @cached_property
-    def geometry(self) -> Geometry | None:
-        """The fit's, with the covariance of the scores under this scheme."""
-        if self.fit_geometry is None:
-            return None
-        solved = self.local.solved
-        if self.local.prepared.has_sandwich:
-            kind = "CR1" if self.clusters.codes else "HC3"
-            matrix, df, _ = covariance.covariance(solved, kind, self.clusters)
-        else:
-            n = int(np.clip(len(self.refits.status), *SCORE_DRAWS))
-            matrix = score_covariance(self.local, self.seed, n, self.devices)
-            matrix, df = matrix * (self.n_units / self.df), self.df
-        matrix = covariance.with_model_floor(solved, matrix, self.support.thin_directions)
-        return self.fit_geometry._replace(covariance=matrix, df=df)
-
-    def _near(self, tail: float, method: str) -> Geometry | None:
-        """The geometry, if the interval must be the one that holds on the boundary."""
-        geometry = self.geometry if method == "auto" else None
-        return geometry if geometry is not None and len(geometry.near(tail).A) else None
+    def is_near(self, tail: float, method: str) -> bool:
+        """Whether the interval must be the one that holds on the boundary."""
+        return method == "auto" and self.fit_geometry is not None and self.analytic.is_near(tail)
 
     def simultaneous_tail(self, targets: Targets, level: float, side: str, method: str) -> float:
-        spread, contrasts = targets.replicates, targets.contrasts
-        if (geometry := self._near((1 - level) / 2, method)) is not None:
-            matrix = geometry.covariance
+        spread, contrasts = targets.replicates, targets.linear.contrasts
+        if self.is_near((1 - level) / 2, method) and self.analytic.covariance.matrix.is_finite:
+            matrix = self.analytic.covariance.matrix
             if matrix.inner.n_levels:
                 spread = boundary.normal_draws(matrix.between(contrasts, contrasts), BAND_DRAWS)
             else:
@@ -122,37 +113,60 @@ class Resampled:
         return replicated.simultaneous_tail(spread, level, side)
 
     def limits(self, targets: Targets, tail: float, method: str) -> np.ndarray:
-        check_choice("method", method, METHODS)
-        if (geometry := self._near(tail, method)) is not None:
-            return boundary.limits(geometry, targets.estimate, targets.contrasts, tail)
-        found, thin = self._from_replicates(targets, tail, method), self.is_thin(targets)
-        if thin.any():
-            solved = self.local.solved
-            df = np.inf if solved.known_dispersion else solved.df_resid
-            modelled = wald.limits(targets.estimate, self._model_errors(targets), tail, df)
-            found[:, thin] = modelled[:, thin]
-        return found
-
-    def _from_replicates(self, targets: Targets, tail: float, method: str) -> np.ndarray:
-        centre, replicates, contrasts = targets
+        """By default each side is the longer of the replicates' own and the sandwich's."""
+        if self.is_near(tail, method):
+            return self.analytic.limits(targets.linear, tail, self._analytic_errors(targets))
+        found = np.hstack([interval(tail) for interval in self._intervals(targets, method)])
+        ignored = self._ignored(targets, method)
+        if method != "auto" and not ignored.any():
+            return found
+        usual = self.analytic.limits(targets.linear, tail, self._analytic_errors(targets))
         if method == "auto":
-            units = np.minimum(self.support.size(contrasts), self.n_units)
-            df = np.clip(units - 1, 1, self.df)
-            inflation = np.maximum(self.n_units / self.df, (df + 1) / df)
-            return replicated.percentile(replicates, replicated.expanded_tail(tail, inflation, df))
+            found = np.array([np.fmin(found[0], usual[0]), np.fmax(found[1], usual[1])])
+        return np.where(ignored, usual, found)
+
+    def p_values(self, targets: Targets, method: str) -> np.ndarray:
+        """The least error rate at which the interval leaves out zero."""
+        found = np.concatenate([replicated.p_values(x) for x in self._intervals(targets, method)])
+        usual = self.analytic.p_values(targets.linear, self._analytic_errors(targets))
+        least = usual if method == "auto" else 1 / (len(targets.replicates) + 1)
+        return np.where(self._ignored(targets, method), usual, np.maximum(found, least))
+
+    def _ignored(self, targets: Targets, method: str) -> np.ndarray:
+        """Whether each target's interval is the sandwich's alone."""
         if method == "percentile":
-            return replicated.percentile(replicates, tail)
-        if method in ("basic", "normal"):
-            return getattr(replicated, method)(centre, replicates, tail)
+            return np.zeros(len(targets.losable), bool)
+        ignored = self.is_thin(targets)
+        if method == "auto" and targets.losable.any():
+            # A thin cell that matters little to a target must not make its interval infinite.
+            ignored |= targets.losable & ~np.isfinite(targets.replicates).all(axis=0)
+        return ignored
+
+    def _intervals(self, targets: Targets, method: str) -> "map[Interval]":
+        """For each run of the targets."""
+        check_choice("method", method, METHODS)
         prepared = self.local.prepared
-        if method == "bca":
-            groups = prepared.alike if prepared.neighbours is None else prepared.neighbours
-            acceleration = covariance.acceleration(self.local.solved, contrasts, groups)
-            return replicated.bca(centre, replicates, tail, acceleration)
-        if prepared.neighbours is not None or len(prepared.clusters) > 1:
+        if method == "studentized" and (prepared.block_length or len(prepared.clusters) > 1):
             raise OptionError(
                 "A replicate of blocks or of two-way clusters has no standard error of its own, so "
                 'it cannot be studentised. Use method="auto" or "bca".'
             )
-        errors = studentizers(self.local, self.seed, self.complete, contrasts, self.devices)
-        return replicated.studentized(centre, replicates, tail, *errors)
+
+        def of_run(run: slice) -> Interval:
+            linear, replicates, _ = targets.take(run)
+            if method == "auto":
+                return replicated.recentred(self.analytic.covariance.centre(linear), replicates)
+            if method == "bca":
+                groups = prepared.alike if prepared.neighbours is None else prepared.neighbours
+                skew = acceleration(self.local.solved, linear.contrasts, groups)
+                return replicated.bca(linear.estimate, replicates, skew)
+            if method == "studentized":
+                refits, contrasts = self.complete, linear.contrasts
+                errors = studentizers(self.local, self.seed, refits, contrasts, self.devices)
+                return replicated.studentized(linear.estimate, replicates, *errors)
+            if method == "percentile":
+                return replicated.Ordered(replicates).percentile
+            return getattr(replicated, method)(linear.estimate, replicates)
+
+        n, k = targets.replicates.shape
+        return map(of_run, blocks(k, k if method == "studentized" else max(1, SORT_CELLS // n)))

@@ -4,35 +4,47 @@ A failed replicate is NaN, or infinite where its direction is known. It could ha
 so it counts against both limits: with more failures than a tail holds, that limit is infinite.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from jaxreg.intervals.wald import critical
 from jaxreg.runtime.backend import Array
 
-SORT_CELLS = 10_000_000
-"""Past this, columns are sorted one by one, to spare a copy of them all."""
+Interval = Callable[[Array], np.ndarray]
+"""The limits, given the probability with which each may miss: one for all, or one a column."""
+HALVINGS = 30
+"""Of the search for a p-value, which is then right to nine decimals."""
 
 
-def quantiles(replicates: np.ndarray, lower: Array, upper: Array) -> np.ndarray:
-    """The `lower` and the `upper` quantile of each column, interpolated as NumPy does."""
-    n, columns = len(replicates), np.arange(replicates.shape[1])
-    if replicates.size > SORT_CELLS and len(columns) > 1:
-        tails = np.broadcast(columns, lower, upper)
-        return np.hstack([quantiles(replicates[:, [j]], low, high) for j, low, high in tails])
-    ordered, unknown = np.sort(replicates, axis=0), np.isnan(replicates).sum(axis=0)
+class Ordered:
+    """Replicates, sorted once for any number of quantiles."""
 
-    def at(place: np.ndarray) -> np.ndarray:
-        found = ordered[np.clip(place, 0, n - 1), columns]
-        return np.where(place < 0, -np.inf, np.where(place >= n - unknown, np.inf, found))
+    def __init__(self, replicates: np.ndarray) -> None:
+        self.values, self.unknown = np.sort(replicates, axis=0), np.isnan(replicates).sum(axis=0)
 
-    limits = []
-    for place in (lower * (n - 1) - unknown, upper * (n - 1) + 0 * unknown):
-        below, above = at(np.floor(place).astype(int)), at(np.ceil(place).astype(int))
+    def _at(self, place: np.ndarray) -> np.ndarray:
+        n, k = self.values.shape
+        found = self.values[np.clip(place, 0, n - 1), np.arange(k)]
+        return np.where(place < 0, -np.inf, np.where(place >= n - self.unknown, np.inf, found))
+
+    def _between(self, place: np.ndarray) -> np.ndarray:
+        below, above = self._at(np.floor(place).astype(int)), self._at(np.ceil(place).astype(int))
         with np.errstate(invalid="ignore"):
             between = below + (place - np.floor(place)) * (above - below)
-        limits.append(np.where(np.isinf(below), below, np.where(np.isinf(above), above, between)))
-    return np.array(limits)
+        return np.where(np.isinf(below), below, np.where(np.isinf(above), above, between))
+
+    def quantiles(self, lower: Array, upper: Array) -> np.ndarray:
+        """The `lower` and the `upper` quantile of each column, interpolated as NumPy does."""
+        last, unknown = len(self.values) - 1, self.unknown
+        return self._between(np.array([lower * last - unknown, upper * last + 0 * unknown]))
+
+    def percentile(self, tail: Array) -> np.ndarray:
+        return self.quantiles(tail, 1 - tail)
+
+    def median(self) -> np.ndarray:
+        return self._between((len(self.values) - 1 - self.unknown) / 2)
 
 
 def standard_errors(replicates: np.ndarray) -> np.ndarray:
@@ -42,46 +54,65 @@ def standard_errors(replicates: np.ndarray) -> np.ndarray:
 
 
 def percentile(replicates: np.ndarray, tail: Array) -> np.ndarray:
-    return quantiles(replicates, tail, 1 - tail)
+    return Ordered(replicates).percentile(tail)
 
 
-def expanded_tail(tail: float, inflation: float, df: Array) -> np.ndarray:
-    """The tail at which a percentile interval is as wide as a t interval, for normal data.
+def recentred(centre: np.ndarray, replicates: np.ndarray) -> Interval:
+    """The percentile interval, moved so that its median is at `centre`.
 
-    Replicates have the plug-in variance, too small by `inflation`, and ignore its noise.
+    Replicates are biased from the estimate as that is from the truth, so left where they are they
+    would double the bias.
     """
-    return ndtr(-np.sqrt(inflation) * critical(tail, df))
+    ordered = Ordered(replicates)
+    shift = centre - np.where(np.isfinite(median := ordered.median()), median, centre)
+    return lambda tail: ordered.percentile(tail) + shift
 
 
-def basic(estimate: np.ndarray, replicates: np.ndarray, tail: float) -> np.ndarray:
-    return percentile(2 * estimate - replicates, tail)
+def basic(estimate: np.ndarray, replicates: np.ndarray) -> Interval:
+    return Ordered(2 * estimate - replicates).percentile
 
 
-def normal(estimate: np.ndarray, replicates: np.ndarray, tail: float) -> np.ndarray:
-    unknown = np.isnan(replicates)
+def normal(estimate: np.ndarray, replicates: np.ndarray) -> Interval:
+    unknown, errors = np.isnan(replicates), standard_errors(replicates)
     lost = np.array([(unknown | (replicates == side)).mean(axis=0) for side in (-np.inf, np.inf)])
-    reach = np.where(lost < tail, critical((tail - lost) / (1 - lost)), np.inf)
-    return estimate + np.array([[-1], [1]]) * reach * standard_errors(replicates)
+
+    def interval(tail: Array) -> np.ndarray:
+        reach = np.where(lost < tail, critical((tail - lost) / (1 - lost)), np.inf)
+        return estimate + np.array([[-1], [1]]) * reach * errors
+
+    return interval
 
 
-def bca(
-    estimate: np.ndarray, replicates: np.ndarray, tail: float, acceleration: np.ndarray
-) -> np.ndarray:
-    n = len(replicates)
+def bca(estimate: np.ndarray, replicates: np.ndarray, acceleration: np.ndarray) -> Interval:
+    n, ordered = len(replicates), Ordered(replicates)
     undecided = np.isnan(replicates) | (replicates == estimate)
     share = ((replicates < estimate).sum(axis=0) + undecided.sum(axis=0) / 2) / n
     bias = ndtri(np.clip(share, 0.5 / n, 1 - 0.5 / n))
-    shifted = bias + np.array([[-1], [1]]) * critical(tail)
-    return quantiles(
-        replicates, *ndtr(bias + shifted / np.maximum(1 - acceleration * shifted, 1e-9))
-    )
+
+    def interval(tail: Array) -> np.ndarray:
+        shifted = bias + np.array([[-1], [1]]) * critical(tail)
+        return ordered.quantiles(
+            *ndtr(bias + shifted / np.maximum(1 - acceleration * shifted, 1e-9))
+        )
+
+    return interval
 
 
 def studentized(
-    estimate: np.ndarray, replicates: np.ndarray, tail: float, se: np.ndarray, their_se: np.ndarray
-) -> np.ndarray:
+    estimate: np.ndarray, replicates: np.ndarray, se: np.ndarray, their_se: np.ndarray
+) -> Interval:
     pivots = np.where(replicates == estimate, 0, (replicates - estimate) / their_se)
-    return percentile(estimate - se * pivots, tail)
+    return Ordered(estimate - se * pivots).percentile
+
+
+def p_values(interval: Interval) -> np.ndarray:
+    """Twice the least tail at which each interval leaves out zero, by bisection."""
+    low, high = np.zeros(1), np.full(1, 0.5)
+    for _ in range(HALVINGS):
+        lower, upper = interval(middle := (low + high) / 2)
+        leaves_out = (lower > 0) | (upper < 0)
+        low, high = np.where(leaves_out, low, middle), np.where(leaves_out, middle, high)
+    return np.where(low > 0, 2 * high, 0)
 
 
 def simultaneous_tail(replicates: np.ndarray, level: float, side: str) -> float:
@@ -98,5 +129,6 @@ def simultaneous_tail(replicates: np.ndarray, level: float, side: str) -> float:
 def simulation_error(replicates: np.ndarray, tail: Array) -> np.ndarray:
     """The standard error of each percentile limit, from having only so many replicates."""
     step = np.sqrt(tail * (1 - tail) / len(replicates))
-    inner, outer = (percentile(replicates, np.clip(tail + k * step, 0, 1)) for k in (2, -2))
+    ordered = Ordered(replicates)
+    inner, outer = (ordered.percentile(np.clip(tail + k * step, 0, 1)) for k in (2, -2))
     return np.abs(inner - outer) / 4

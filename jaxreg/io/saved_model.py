@@ -32,6 +32,8 @@ LOSS_ARGUMENTS: dict[str, set[str]] = {
     "logistic": set(),
     "probit": set(),
     "poisson": set(),
+    "quasibinomial": set(),
+    "quasipoisson": set(),
     "gamma": {"link"},
     "tweedie": {"power"},
     "negative_binomial": {"shape"},
@@ -74,11 +76,31 @@ class SavedReading(Part):
     decimal: Literal[".", ","] | None = None
 
 
+class SavedSatterthwaite(Part):
+    model: Array | SavedBordered
+    noise: Array | SavedBordered
+    by_term: Array
+    variances: Array
+    clustered: bool
+
+
 class SavedCovariance(Part):
     matrix: Array | SavedBordered
     """Of the working coefficients. It is NaN where the fit has no standard errors."""
     df: float
     method: str
+    satterthwaite: SavedSatterthwaite | None = None
+    bias: FiniteArray | None = None
+
+    def check_shapes(self, n_terms: int, n_working: int) -> None:
+        require_shape("covariance.matrix", self.matrix, n_working, n_working)
+        if self.bias is not None:
+            require_shape("bias", self.bias, n_working)
+        if (found := self.satterthwaite) is not None:
+            require_shape("satterthwaite.model", found.model, n_working, n_working)
+            require_shape("satterthwaite.noise", found.noise, n_working, n_working)
+            require_shape("satterthwaite.by_term", found.by_term, n_terms)
+            require_shape("satterthwaite.variances", found.variances, n_terms)
 
 
 class SavedStatistics(Part):
@@ -89,6 +111,8 @@ class SavedStatistics(Part):
     null_deviance: float
     r_squared: float
     dispersion: float
+    outcome_dispersion: float | None = None
+    """Version 1 has none, and `dispersion` serves."""
 
 
 def _is_finite(saved: np.ndarray | SavedBordered) -> bool:
@@ -165,7 +189,7 @@ class SavedInference(Part):
     def check_shapes(self, n_terms: int) -> None:
         n_working = self.basis.shape[-1] if self.basis.shape else 0
         require_shape("basis", self.basis, n_terms, n_working)
-        require_shape("covariance.matrix", self.covariance.matrix, n_working, n_working)
+        self.covariance.check_shapes(n_terms, n_working)
         if self.boundary is not None:
             self.boundary.geometry.check_shapes(n_working)
             require_shape("ranges", self.boundary.ranges, 2, n_terms)
@@ -185,8 +209,8 @@ class SavedModel(Part):
     reading: SavedReading = SavedReading()
     effects: list[FiniteArray] = Field(default_factory=list)
     """Of each absorbed factor, by level."""
-    groups: list[FiniteArray] = Field(default_factory=list)
-    """Likewise the group of each level, if there are several that no row connects."""
+    null: FiniteArray | None = None
+    """A row has no prediction if its product with these coefficients is not within 1 of zero."""
     inference: SavedInference
 
     @model_validator(mode="after")
@@ -194,6 +218,9 @@ class SavedModel(Part):
         require(1 <= self.version <= VERSION, f"there is no version {self.version}")
         require(self.terms == self.predictors.terms, "its terms and its predictors disagree")
         require_shape("coef", self.coef, len(self.terms))
+        if self.null is not None:
+            n_effects = sum(x.size - 1 for x in self.effects) + bool(self.effects)
+            require_shape("null", self.null, len(self.terms) + n_effects)
         self.inference.check_shapes(len(self.terms))
         return self
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxreg.linalg.matrices import Runs, row_products
 from jaxreg.runtime.backend import Array, by_row, namespace, pytree
 
 
@@ -50,6 +51,12 @@ class Bordered:
         top = self.corner @ border + self.edge.T @ levels
         bottom = self.edge @ border + by_row(self.diagonal, levels) * levels
         return namespace(top).concatenate([top, bottom])
+
+    def quadratic_forms(self, rows: Runs) -> Array:
+        """`row @ self @ row` for each row. Their border is dense."""
+        border, levels = rows
+        found = row_products(border @ self.corner + 2 * (levels @ self.edge), border)
+        return found + (levels * levels) @ self.diagonal
 
     def main_diagonal(self) -> Array:
         xp = namespace(self)

@@ -69,8 +69,7 @@ class CovarianceMatrix:
 
         def of_chunk(chunk: Matrix) -> Array:
             border, levels = self._split(chunk)
-            found = row_products(border @ inner.corner + 2 * (levels @ inner.edge), border)
-            found = found + (levels * levels) @ inner.diagonal
+            found = inner.quadratic_forms(Runs(border, levels))
             for weight, link in self.links:
                 linked = levels @ link.T
                 found = found + weight * row_products(linked, linked)
@@ -101,8 +100,9 @@ class CovarianceMatrix:
         """The covariance of the border's coefficients alone."""
         return CovarianceMatrix.of(self.inner.corner)
 
-    def plus_outer(self, direction: np.ndarray, weight: float) -> "CovarianceMatrix":
-        """With `weight * outer(direction, direction)` added."""
-        border, levels = np.split(direction, [self.inner.n_border])
-        levels = levels + self.means @ border
-        return self + self.of_products(border[None], levels[None], self.means) * weight
+    def plus_products(self, moves: np.ndarray) -> "CovarianceMatrix":
+        """With `moves.T @ moves` added, for moves of the coefficients, shape (k, coefficients)."""
+        if not len(moves):
+            return self
+        border, levels = Runs.of(moves, self.inner.n_border)
+        return self + self.of_products(border, levels + border @ self.means.T, self.means)

@@ -11,7 +11,7 @@ from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.curvature import Curvature
 from jaxreg.linalg.design import Design
-from jaxreg.linalg.matrices import Runs, dense, indicators, row_products
+from jaxreg.linalg.matrices import Matrix, Runs, dense, indicators, row_products
 from jaxreg.runtime.backend import Array, empty_aligned, namespace, pytree
 
 CACHE_CELLS = 1 << 16
@@ -112,6 +112,9 @@ class Dense(Design):
 
     def column_squares(self) -> np.ndarray:
         return self.over_blocks(lambda rows: column_squares(self.X[rows]))
+
+    def times(self, basis: Matrix) -> "Dense":
+        return Dense(self.matvec(dense(basis)))
 
     def for_device(
         self, coordinates: Coordinates, size: int, dtype: type

@@ -123,6 +123,10 @@ class Design(ABC):
         A design with levels takes only a basis that leaves them alone.
         """
 
+    @abstractmethod
+    def times(self, basis: Matrix) -> "Design":
+        """On the host, `X @ basis`. The levels stay so only if the basis leaves them alone."""
+
     def with_dense_border(self) -> "Design":
         """On the host, the same matrix in the form whose Gram matrix is cheapest for few rows."""
         return self

@@ -49,6 +49,13 @@ def inverse_root(matrix: Array, scale: Array, floor: float = FLAT) -> Array:
     return vectors / xp.outer(scale, xp.sqrt(xp.maximum(xp.abs(values), floor)))
 
 
+def square_root(matrix: np.ndarray) -> np.ndarray:
+    """On the host, `L` such that `L @ L.T` is a symmetric matrix that may be singular."""
+    scale = diagonal_scale(matrix)
+    values, vectors = np.linalg.eigh(matrix / scale / scale[:, None])
+    return scale[:, None] * (vectors * np.sqrt(values.clip(0))) @ vectors.T
+
+
 def principal_axes(rows: Array) -> tuple[Array, Array]:
     """In a trace: the singular values and right singular vectors, of at least as many rows."""
     _, values, axes = _lapack(lambda m: tuple(jnp.linalg.svd(m, full_matrices=False)), rows)

@@ -278,6 +278,18 @@ class Structured(Design):
         weights = np.ones((self.n_rows, *self.predictor_shape * 2))
         return self.gram(weights).main_diagonal()
 
+    def times(self, basis: Matrix) -> "Structured":
+        basis, k, shape = csr_array(basis), self.n_levels, (self.n_rows, basis.shape[1])
+        of_border, of_levels, width = basis[: self.n_border], basis[self.n_border :], shape[1] - k
+        is_kept = width >= 0 and not of_border[:, width:].nnz
+        is_kept = is_kept and not (of_levels != scipy.sparse.eye_array(k, shape[1], k=width)).nnz
+        of_border = dense(of_border[:, :width] if is_kept else of_border)
+        parts = tuple(replace(part, coding=dense(part.coding @ of_border)) for part in self.parts)
+        if is_kept:
+            return replace(self, parts=parts, shape=shape)
+        own = Part(self.levels, np.vstack([of_levels.toarray(), np.zeros((1, shape[1]))]))
+        return replace(self, parts=(own, *parts), levels=None, shape=shape)
+
     def for_device(
         self, coordinates: Coordinates, size: int, dtype: type
     ) -> tuple[np.ndarray, "Structured"]:

@@ -11,6 +11,8 @@ from jaxreg.losses.likelihoods import (
     negative_binomial,
     poisson,
     probit,
+    quasibinomial,
+    quasipoisson,
     squared,
     tweedie,
 )
@@ -27,6 +29,8 @@ __all__ = [
     "poisson",
     "probit",
     "quantile",
+    "quasibinomial",
+    "quasipoisson",
     "squared",
     "tweedie",
 ]

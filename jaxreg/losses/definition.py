@@ -11,7 +11,7 @@ from typing import Any, overload
 import jax
 import numpy as np
 
-from jaxreg.errors import LossError, check_between, check_choice, suggestion
+from jaxreg.errors import LossError, OptionError, check_between, check_choice, suggestion
 from jaxreg.losses.links import LINKS
 from jaxreg.runtime.backend import Array
 
@@ -38,7 +38,7 @@ class Loss:
     squared: bool = False
     regular: bool = False
     pure: bool = False
-    cov_type: str = "HC0"
+    sampler: Callable[..., Array] | None = None
     settings: Mapping[str, Array] = field(default_factory=dict)
     estimate: Callable[[Array, Array], dict[str, Array]] | None = None
     arguments: Mapping[str, Any] | None = None
@@ -69,6 +69,11 @@ class Loss:
     def mean_falls(self) -> bool:
         """Whether a greater `eta` gives a smaller mean."""
         return self.link is not None and LINKS[self.link].falls
+
+    def require_sampler(self, what: str) -> Callable[..., Array]:
+        if self.sampler is None:
+            raise OptionError(f"{what} needs a loss that declares a sampler. {self!r} has none.")
+        return self.sampler
 
     def __call__(self, eta: Array, y: Array, **settings: Any) -> Array:
         return self.function(eta, y, **{**self.settings, **settings})
@@ -126,7 +131,9 @@ def loss(function: RowFunction | None = None, /, **traits: Any) -> Any:
             residual and wild bootstraps.
         regular: it is convex, smooth and finite for every `eta`, so that need not be probed.
         pure: it reads no variable but its arguments, so it is traced once and not at each fit.
-        cov_type: the default for a fit without clusters or constraints; "HC0".
+        sampler: for an exponential family, a JAX function `(key, mean, dispersion, **settings)`
+            that draws an outcome for each mean. It gives the parametric bootstrap, and intervals
+            for new outcomes.
         settings: keywords of the function with their values. A new value compiles nothing.
         estimate: a function `(residuals, weights)` that gives some of the settings, as Huber's
             scale is given. The fit alternates between it and the coefficients.
@@ -157,7 +164,8 @@ def _completed(traits: dict[str, Any]) -> dict[str, Any]:
             traits["mean"] = LINKS[link].mean
     if needs_mean and traits.get("mean") is None:
         raise LossError("A binary loss or an exponential family needs link= or its mean=.")
-    for trait, needs in (("canonical", "exponential_family"), ("loglik", "link")):
+    needed = {"canonical": "exponential_family", "sampler": "exponential_family", "loglik": "link"}
+    for trait, needs in needed.items():
         if traits.get(trait) and not (traits.get(needs) and traits.get("exponential_family")):
             raise LossError(f"{trait}= is for an exponential family, and needs {needs}= too.")
     if "y_range" in traits:

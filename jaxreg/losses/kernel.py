@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -72,6 +73,21 @@ class Mean:
 
     def __call__(self, eta: np.ndarray) -> np.ndarray:
         return np.array(self.program.on_host([eta], [])[0]) if len(eta) else eta
+
+    @float64()
+    def derivatives(self, eta: np.ndarray) -> list[np.ndarray]:
+        """The mean, and its first and second derivatives in `eta`."""
+        return self._with_derivatives.on_host([eta], [])
+
+    @cached_property
+    def _with_derivatives(self) -> Program:
+        def mean(eta: Array) -> Array:
+            return self.program(eta)[0]
+
+        def terms(eta: Array) -> list[Array]:
+            return [mean(eta), jax.grad(mean)(eta), jax.hessian(mean)(eta)]
+
+        return trace(terms, ((),), (self.program.fingerprint, "derivatives"), "The mean function")
 
     def __reduce__(self) -> Any:
         return trace_mean, (self.loss,)

@@ -7,14 +7,12 @@ import jax.numpy as jnp
 from jax.scipy.special import log_ndtr
 
 from jaxreg.errors import check_choice
-from jaxreg.losses import logliks
+from jaxreg.losses import logliks, samplers
 from jaxreg.losses.definition import POSITIVE, Loss, check_setting, loss, named
 from jaxreg.runtime.backend import Array
 
-_family = functools.partial(
-    loss, exponential_family=True, regular=True, pure=True, y_columns=1, cov_type="classical"
-)
-_events = functools.partial(_family, y_range=(0, 1), binary=True, loglik=logliks.binomial)
+_family = functools.partial(loss, exponential_family=True, regular=True, pure=True, y_columns=1)
+_events = functools.partial(_family, y_range=(0, 1), binary=True, sampler=samplers.binomial)
 _counts = functools.partial(_family, link="log", y_range=(0, None))
 
 PROBIT_TAIL = 50
@@ -28,7 +26,7 @@ def _squared(eta: Array, y: Array) -> Array:
 @named
 def squared() -> Loss:
     """Least squares: `(y - eta)**2`."""
-    return _family(_squared, squared=True, loglik=logliks.normal)
+    return _family(_squared, squared=True, loglik=logliks.normal, sampler=samplers.normal)
 
 
 def _logistic(eta: Array, y: Array) -> Array:
@@ -40,7 +38,13 @@ def _logistic(eta: Array, y: Array) -> Array:
 @named
 def logistic() -> Loss:
     """Logistic regression, for events or for proportions with their trials as `weights`."""
-    return _events(_logistic, link="logit", canonical=True)
+    return _events(_logistic, link="logit", canonical=True, loglik=logliks.binomial)
+
+
+@named
+def quasibinomial() -> Loss:
+    """The logistic loss with a free dispersion, for proportions that vary more than trials do."""
+    return _events(_logistic, link="logit", canonical=True, free_dispersion=True)
 
 
 def _probit(eta: Array, y: Array) -> Array:
@@ -56,7 +60,7 @@ def _probit(eta: Array, y: Array) -> Array:
 @named
 def probit() -> Loss:
     """Probit regression, for events or for proportions with their trials as `weights`."""
-    return _events(_probit, link="probit")
+    return _events(_probit, link="probit", loglik=logliks.binomial)
 
 
 def _poisson(eta: Array, y: Array) -> Array:
@@ -66,7 +70,13 @@ def _poisson(eta: Array, y: Array) -> Array:
 @named
 def poisson() -> Loss:
     """Counts, with a log link."""
-    return _counts(_poisson, canonical=True, loglik=logliks.poisson)
+    return _counts(_poisson, canonical=True, loglik=logliks.poisson, sampler=samplers.poisson)
+
+
+@named
+def quasipoisson() -> Loss:
+    """The Poisson loss with a free dispersion, for amounts and for overdispersed counts."""
+    return _counts(_poisson, canonical=True, free_dispersion=True, sampler=samplers.poisson)
 
 
 def _gamma_log(eta: Array, y: Array) -> Array:
@@ -83,7 +93,7 @@ def gamma(link: str = "log") -> Loss:
     check_choice("link", link, ("log", "inverse"))
     amounts = {"y_range": POSITIVE, "free_dispersion": True, "loglik": logliks.gamma}
     function = _gamma_log if link == "log" else _gamma_inverse
-    return _family(function, link=link, regular=link == "log", **amounts)
+    return _family(function, link=link, regular=link == "log", sampler=samplers.gamma, **amounts)
 
 
 def _tweedie(eta: Array, y: Array, power: Array) -> Array:
@@ -95,7 +105,7 @@ def _tweedie(eta: Array, y: Array, power: Array) -> Array:
 def tweedie(power: float = 1.5) -> Loss:
     """Amounts with exact zeros, with a log link and a variance of `mean**power`, 1 < power < 2."""
     settings = {"power": check_setting("power", power, 1, 2)}
-    return _counts(_tweedie, free_dispersion=True, settings=settings)
+    return _counts(_tweedie, free_dispersion=True, sampler=samplers.tweedie, settings=settings)
 
 
 def _negative_binomial(eta: Array, y: Array, shape: Array) -> Array:
@@ -106,4 +116,5 @@ def _negative_binomial(eta: Array, y: Array, shape: Array) -> Array:
 def negative_binomial(shape: float = 1.0) -> Loss:
     """Counts with a log link and a variance of `mean + mean**2 / shape`."""
     settings = {"shape": check_setting("shape", shape, 0)}
-    return _counts(_negative_binomial, loglik=logliks.negative_binomial, settings=settings)
+    traits = {"loglik": logliks.negative_binomial, "sampler": samplers.negative_binomial}
+    return _counts(_negative_binomial, settings=settings, **traits)

@@ -60,15 +60,6 @@ def connected_groups(absorbed: Sequence[Absorbed]) -> tuple[np.ndarray, ...]:
     return tuple(np.split(connected_components(links, directed=False)[1], firsts[1:-1]))
 
 
-def separate_groups(absorbed: Sequence[Absorbed], redundant: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The `connected_groups`, or nothing if there is only one."""
-    # Each further group makes an effect redundant.
-    if not any(run.any() for run in _by_factor(redundant, absorbed)):
-        return ()
-    groups = connected_groups(absorbed)
-    return groups if groups[0].any() else ()
-
-
 def count_nested(
     absorbed: Sequence[Absorbed], clusters: Sequence[np.ndarray], redundant: np.ndarray
 ) -> int:

@@ -1,6 +1,6 @@
 """`Bootstrap`: the replicates of a fit, and the errors and intervals that they give."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,19 +11,22 @@ import pandas as pd
 from jaxreg.constraints import Terms
 from jaxreg.data.sample import check_clusters
 from jaxreg.errors import OptionError, check_choice, check_count, listing, warn
-from jaxreg.intervals import replicated, wald
+from jaxreg.inference.joint_tests import Test
+from jaxreg.intervals import replicated
 from jaxreg.intervals.methods import Resampled, Targets
-from jaxreg.linalg.blocks import blocks
-from jaxreg.model import limits, targets
+from jaxreg.model import hypotheses, limits, margins, predictions, targets
 from jaxreg.model.fitted import FittedModel
+from jaxreg.model.functions import Function
+from jaxreg.model.predictor import NewRows
 from jaxreg.model.reporting import BootstrapFindings, bootstrap_summary
 from jaxreg.model.summary import Summary
 from jaxreg.resampling.diagnosis import redraw
 from jaxreg.resampling.local import LocalProblem
-from jaxreg.resampling.preparation import Choices, prepare_scheme
-from jaxreg.resampling.refit import refit
-from jaxreg.resampling.refits import STATUSES, Refits, joined
-from jaxreg.resampling.schemes import Draw
+from jaxreg.resampling.minima import solve_replicates
+from jaxreg.resampling.preparation import Choices, prepare_scheme, usual_wild_weights
+from jaxreg.resampling.refits import NOT_CONVERGED, STATUSES, Refits, joined
+from jaxreg.resampling.schemes import Draw, Wild
+from jaxreg.resampling.wild_test import wild_test
 from jaxreg.runtime import draws
 from jaxreg.runtime.backend import float64
 from jaxreg.runtime.devices import describe, find_devices
@@ -55,14 +58,20 @@ def resample(
         strata = sample.rows.codes(choices.strata, "strata", most=1)[0]
     elif choices.scheme == "stratified" and model.predictor.response.classes is not None:
         strata = (sample.response.y == sample.response.y.max()).astype(int)
+    if training.cov_type == "HAC" and choices.scheme == "auto" and not clusters and strata is None:
+        choices = choices._replace(scheme="moving_block")
     prepared = prepare_scheme(training.solved, choices._replace(clusters=clusters, strata=strata))
     if cluster is not None and not prepared.clusters:
         raise OptionError(
             f'The {choices.scheme} scheme ignores cluster=. Use "cluster" or "wild_cluster".'
         )
     local = LocalProblem(training.solved, prepared, training.spec.partitions)
-    refits = refit(local, seed, np.arange(n_replicates), devices)
+    refits = solve_replicates(local, seed, np.arange(n_replicates), devices)
     return Bootstrap(fit, seed, describe(devices), model, local, refits, device)._warned()
+
+
+def _spelt(method: str) -> str:
+    return method.lower().replace("studentised", "studentized")
 
 
 def _check_size(option: str, n_more: Any, n_done: int, model: FittedModel) -> int:
@@ -104,8 +113,10 @@ class Bootstrap:
     def _resampled(self) -> Resampled:
         training, local = self._model.training("A bootstrap"), self._local
         geometry = None if training.boundary is None else training.boundary.geometry
-        clusters = training.spec.clusters(local.prepared.clusters)
-        return Resampled(local, self._refits, self.seed, self._requested_device, geometry, clusters)
+        errors, device = training.default_errors(local.prepared.clusters), self._requested_device
+        return Resampled(
+            local, self._refits, self.seed, device, training.stiffened, errors, geometry
+        )
 
     @cached_property
     @float64()
@@ -143,7 +154,7 @@ class Bootstrap:
     @property
     @float64()
     def thin_terms(self) -> list[str]:
-        """The terms that rest on a handful of rows or events, whose errors are model-based."""
+        """The terms that rest on a handful of rows, events or clusters, and get the sandwich."""
         return list(self._model.terms[self._resampled.is_thin(self._coefficients)])
 
     @property
@@ -154,11 +165,38 @@ class Bootstrap:
     @property
     def statistic(self) -> pd.Series:
         """Estimates over their bootstrap standard errors, where such a test is valid."""
-        return self._model.test_statistics(self.se)
+        return self._model.where_testable((self._model.coef / self.se).to_numpy(), "statistic")
 
     @property
     def p_values(self) -> pd.Series:
-        return wald.p_values(self.statistic, self._resampled.df).rename("p_value")
+        """The least error rate at which each term's default interval leaves out zero."""
+        return self._p_values("auto")
+
+    @float64()
+    def _p_values(self, method: str) -> pd.Series:
+        found = np.zeros(len(self._model.estimable))
+        if self._model.is_ordinary:
+            found = self._resampled.p_values(self._coefficients, _spelt(method))
+        return self._model.where_testable(found, "p_value")
+
+    @float64()
+    @one_blas_thread()
+    def test(self, *equations: str) -> Test:
+        """A joint test of equations such as "a == b", by a wild bootstrap that imposes them.
+
+        It has as many replicates as this bootstrap, and its clusters or blocks.
+        """
+        prepared, solved = self._local.prepared, self._local.solved
+        stated = hypotheses.stated(self._model, equations)
+        clusters = sorted(prepared.clusters, key=np.max)
+        if prepared.block_length is not None:
+            # Runs that are flipped whole keep their dependence only if they are long.
+            length = max(prepared.block_length, np.sqrt(solved.n))
+            clusters = [((np.cumsum(solved.problem.counts) - 1) // length).astype(int)]
+        scheme, streams = prepared.scheme, draws.streams(self.seed, np.arange(self.n_replicates))
+        weights = scheme.weights if isinstance(scheme, Wild) else usual_wild_weights(clusters)
+        null = hypotheses.restricted(solved, stated)
+        return hypotheses.checked(wild_test(null, stated, clusters, weights, streams))
 
     @property
     @float64()
@@ -194,7 +232,9 @@ class Bootstrap:
         """A bootstrap with `n_more` further replicates: the same as one longer run."""
         n_more = _check_size("n_more", n_more, self.n_replicates, self._model)
         indices = self.n_replicates + np.arange(n_more)
-        more = refit(self._local, self.seed, indices, find_devices(self._requested_device))
+        more = solve_replicates(
+            self._local, self.seed, indices, find_devices(self._requested_device)
+        )
         return replace(self, _refits=joined([self._refits, more]))._warned()
 
     def _limits(
@@ -205,20 +245,24 @@ class Bootstrap:
         side: str,
         simultaneous: bool,
         ranges: np.ndarray | None = None,
+        by_default: Callable[[float], np.ndarray] | None = None,
     ) -> np.ndarray:
-        tail = limits.tail_of(level, side)
-        method = method.lower().replace("studentised", "studentized")
+        """`by_default` gives the limits at a tail, for targets that are not linear."""
+        tail, method, estimate = limits.tail_of(level, side), _spelt(method), chosen.linear.estimate
         if method == "auto" and self._model.inference.shrinks:
             warn(
                 f'{limits.SHRUNKEN} method="percentile" gives the spread of the shrunken estimates.'
             )
-            return np.full((2, len(chosen.estimate)), np.nan)
+            return np.full((2, len(estimate)), np.nan)
         if method != "auto" and self._model.inference.boundary and not self._model.is_ordinary:
             warn(f"Near a constraint the {method} interval can cover far less than it claims.")
         if simultaneous:
             tail = self._resampled.simultaneous_tail(chosen, level, side, method)
-        found = self._resampled.limits(chosen, tail, method)
-        return limits.finish(found, chosen.estimate, side, ranges if method == "auto" else None)
+        if method == "auto" and by_default is not None:
+            found = by_default(tail)
+        else:
+            found = self._resampled.limits(chosen, tail, method)
+        return limits.finish(found, estimate, side, ranges if method == "auto" else None)
 
     @float64()
     def conf_int(
@@ -234,8 +278,8 @@ class Bootstrap:
 
         Args:
             method: "percentile", "basic", "normal", "bca" or "studentized". "auto" is the
-                percentile interval, widened for few rows or clusters; near constraints it is the
-                interval that holds on the boundary.
+                percentile interval, moved to the estimate and no shorter than the sandwich's on
+                either side; near constraints it is the interval that holds on the boundary.
             side: "lower" or "upper" for a one-sided limit.
             simultaneous: make the intervals of all the `terms` hold at once.
         """
@@ -259,11 +303,31 @@ class Bootstrap:
     ) -> pd.DataFrame:
         """The estimate and interval of `function(coef)`, which gives a number or several."""
         index = pd.Series(function(self._model.coef)).index
-        chosen = targets.of_function(
-            function, self._model, self._local, self._refits, self._coefficients
+        read = Function(function, self._model, self._resampled, self._coefficients)
+        found = self._limits(read.targets, level, method, side, simultaneous, None, read.limits)
+        return limits.with_estimate(read.linear.estimate, found, index)
+
+    @float64()
+    def margins(
+        self,
+        new: Any = None,
+        *,
+        variables: Sequence[str] | None = None,
+        level: float = 0.95,
+        method: str = "auto",
+    ) -> pd.DataFrame:
+        """The fit's average marginal effects, with errors and intervals from the replicates."""
+        refits, resampled = self._resampled.complete, self._resampled
+        moves = refits.coef - self._local.solved.coef
+        labels, linear, values = margins.effects(self._model, new, variables, moves)
+        values[refits.status == NOT_CONVERGED] = np.nan
+        chosen = Targets(linear, values, refits.can_lose(linear.contrasts))
+        thin = resampled.is_thin(chosen)
+        values[:, thin] = refits.mark(values[:, thin], linear.contrasts[thin])
+        found = self._limits(chosen, level, method, "both", False)
+        return limits.effect_table(
+            labels, linear.estimate, resampled.standard_errors(chosen), found
         )
-        found = limits.as_frame(self._limits(chosen, level, method, side, simultaneous), index)
-        return found.assign(estimate=chosen.estimate)[["estimate", "lower", "upper"]]
 
     @float64()
     def predict(
@@ -282,19 +346,47 @@ class Bootstrap:
         check_choice("kind", kind, ("mean", "linear", "rate"))
         predictor = self._model.predictor
         rows = predictor.read(new, kind, offset, exposure)
-        eta = predictor.eta(rows)
-        ends, known = np.tile(eta, (2, 1)), np.flatnonzero(np.isfinite(eta))
-        falling = kind != "linear" and predictor.loss.mean_falls
-        eta_side = {"lower": "upper", "upper": "lower"}.get(side, side) if falling else side
-        at_once = max(1, len(known) if simultaneous else PREDICTION_CELLS // self.n_replicates)
-        for part in (known[run] for run in blocks(len(known), at_once)):
-            solved, refits = self._local.solved, self._resampled.complete
-            chosen = targets.of_rows(rows.X.take(part), eta[part], solved, refits)
-            ends[:, part] = self._limits(chosen, level, method, eta_side, simultaneous)
-        ends = np.maximum(ends, 0) if falling else ends
-        converted = np.sort([predictor.convert(end, kind) for end in ends], axis=0)
-        table = limits.as_frame(converted, rows.labels)
-        return table.assign(estimate=predictor.convert(eta, kind))[["estimate", "lower", "upper"]]
+        ends, side = (
+            np.full((2, len(rows.X)), np.nan),
+            predictions.side_of_eta(predictor, kind, side),
+        )
+        for part, chosen in self._of_rows(rows, len(rows.X) if simultaneous else None):
+            ends[:, part] = self._limits(chosen, level, method, side, simultaneous)
+        return predictions.converted(predictor, rows, kind, ends)
+
+    def _of_rows(
+        self, rows: NewRows, size: int | None = None
+    ) -> Iterator[tuple[np.ndarray, Targets]]:
+        """The replicates of `eta` for the rows that have one, so many at a time."""
+        size = size or PREDICTION_CELLS // self.n_replicates
+        for part, eta in predictions.runs_of(self._model, rows, size):
+            yield part, targets.of_linear(eta, self._local.solved, self._resampled.complete)
+
+    @float64()
+    def simulate(
+        self, new: Any, *, offset: Any = None, exposure: Any = None, weights: Any = None
+    ) -> pd.DataFrame:
+        """An outcome for each row of `new` from each replicate: their predictive distribution.
+
+        It has a row for each replicate, so `.sum(axis=1)` is the distribution of a total.
+        """
+        model, predictor = self._model, self._model.predictor
+        draw, rows = (
+            predictions.sampler(model, "simulate"),
+            predictor.read(new, "mean", offset, exposure),
+        )
+        if len(rows.X) * self.n_replicates > MAX_RESULT_CELLS // 4:
+            raise OptionError(
+                f"{self.n_replicates:,} outcomes for each of {len(rows.X):,} rows are past the "
+                f"limit of {MAX_RESULT_CELLS // 4:,} numbers. Simulate fewer rows at a time."
+            )
+        means = np.full((self.n_replicates, len(rows.X)), np.nan)
+        for part, chosen in self._of_rows(rows):
+            means[:, part] = predictor.convert(chosen.replicates.ravel(), "mean").reshape(
+                len(means), -1
+            )
+        outcomes = draw(self.seed, means, predictions.dispersions(model, new, weights))
+        return pd.DataFrame(outcomes, pd.RangeIndex(len(means), name="replicate"), rows.labels)
 
     @float64()
     def table(self, level: float = 0.95, method: str = "auto") -> pd.DataFrame:
@@ -308,8 +400,8 @@ class Bootstrap:
             ends = limits.as_frame(np.array([noise, noise]), model.terms)
         else:
             ends = self.conf_int(level, method)
-        statistic = model.test_statistics(se)
-        table = limits.coefficient_table(model.coef, se, statistic, resampled.df, ends)
+        columns = {"estimate": model.coef, "se": se, "t": self.statistic}
+        table = pd.DataFrame({**columns, "p_value": self._p_values(method), **ends})
         table["noise"] = np.where(resampled.is_thin(terms), np.nan, noise)
         has_lasso = self._local.solved.problem.has_lasso
         return table.assign(selected=self.selection) if has_lasso else table
@@ -322,6 +414,7 @@ class Bootstrap:
             binding=self.binding,
             failure_note=self._failure_note() if self.failures else None,
             thin_terms=self.thin_terms,
+            n_elsewhere=self._refits.n_elsewhere,
         )
         return bootstrap_summary(self._model, findings, level, method)
 

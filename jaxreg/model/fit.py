@@ -1,15 +1,18 @@
 """`Fit`: the estimates of a model, what can be inferred from them, and predictions."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jaxreg.errors import OptionError, check_choice, warn
-from jaxreg.intervals import wald
+from jaxreg.inference.influence import cooks_distance
+from jaxreg.inference.joint_tests import Test, wald_test
 from jaxreg.losses.definition import RowFunction
-from jaxreg.model import limits
+from jaxreg.model import hypotheses, limits, margins, predictions
 from jaxreg.model.bootstrap import Bootstrap, resample
 from jaxreg.model.fitted import FittedModel
 from jaxreg.model.predictor import KINDS
@@ -62,12 +65,16 @@ class Fit:
     @property
     def statistic(self) -> pd.Series:
         """t or z values. NaN under a penalty, or unless every constraint is clearly slack."""
-        return self._model.test_statistics(self.se)
+        return self._model.statistic
 
     @property
     def p_values(self) -> pd.Series:
-        df = self._model.inference.covariance.df
-        return wald.p_values(self.statistic, df).rename("p_value")
+        return self._model.p_values
+
+    @property
+    def df(self) -> pd.Series:
+        """The degrees of freedom of each term's test and interval; infinite for z."""
+        return self._model.df
 
     @property
     def absorbed(self) -> dict[str, pd.Series]:
@@ -169,11 +176,15 @@ class Fit:
 
         Args:
             new: a frame or an array; by default the rows of the fit. pandas gives a Series.
-            kind: "mean", "linear" (eta), "rate" (the mean for an exposure of 1) or "class".
+            kind: "mean", "linear" (eta), "rate" (the mean for an exposure of 1), "class", or
+                "terms": a table of each formula term's part of eta.
             threshold: the mean from which a row is classed as an event; 0.5 by default.
             offset, exposure: needed only if the fit took them as arrays.
         """
         predictor = self._model.predictor
+        if kind == "terms":
+            new = self._model.training_rows("The terms") if new is None else new
+            return predictions.by_term(predictor, predictor.read(new, kind, offset, exposure))
         if new is None:
             check_choice("kind", kind, KINDS)
             if offset is not None or exposure is not None:
@@ -188,6 +199,90 @@ class Fit:
             eta, index = predictor.eta(rows), rows.labels
         values = predictor.convert(eta, kind, threshold)
         return values if index is None else pd.Series(values, index, name=kind)
+
+    @float64()
+    def predict_interval(
+        self,
+        new: Any = None,
+        of: str = "mean",
+        level: float = 0.95,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        weights: Any = None,
+    ) -> pd.DataFrame:
+        """Each row's prediction with an interval.
+
+        Args:
+            of: "mean", "rate" or "linear" for a confidence interval; or "outcome" for a new
+                observation, which trusts the distribution of the loss's family.
+            weights: of the new outcomes; by default their column, if the fit had one.
+        """
+        check_choice("of", of, ("mean", "rate", "linear", "outcome"))
+        new = self._model.training_rows("Intervals") if new is None else new
+        rows = self._model.predictor.read(new, "rate" if of == "rate" else "mean", offset, exposure)
+        return predictions.interval(self._model, new, rows, of, level, weights)
+
+    def design(self, new: Any = None) -> pd.DataFrame:
+        """The design matrix of new rows, or of the fit's, with a column for each term."""
+        new = self._model.training_rows("The columns") if new is None else new
+        return predictions.design(self._model, new)
+
+    @float64()
+    def test(self, *equations: str) -> Test:
+        """A joint Wald test of equations such as "a == b" and "c == 0", with the fit's errors."""
+        targets = hypotheses.stated(self._model, equations)
+        return hypotheses.checked(wald_test(self._model.inference.covariance, targets))
+
+    @float64()
+    def anova(self, test: str = "wald") -> pd.DataFrame:
+        """Type II tests of each term of the formula: "wald", or "lr" for the likelihood ratio."""
+        return hypotheses.anova(self._model, test)
+
+    @float64()
+    def margins(
+        self, new: Any = None, *, variables: Sequence[str] | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Average marginal effects on the mean, over the rows of the fit or over `new`.
+
+        For a number it is the slope, through every term that has the column. For a factor it is
+        the change from the baseline to each level.
+        """
+        model, tail = self._model, limits.tail_of(level, "both")
+        labels, linear, _ = margins.effects(
+            model, new, variables, np.zeros((0, model.inference.basis.shape[1]))
+        )
+        se = model.analytic.standard_errors(linear)
+        return limits.effect_table(labels, linear.estimate, se, model.limits_of(linear, tail, se))
+
+    @float64()
+    def influence(self) -> pd.DataFrame:
+        """Each row's `leverage` and `cooks_distance`. With `frequency`, those of one occurrence."""
+        training = self._model.training("Influence")
+        solved, rows = training.solved, training.spec.sample.rows
+        columns = {"leverage": solved.leverage, "cooks_distance": cooks_distance(solved)}
+        return pd.DataFrame(columns, rows.index[rows.used])
+
+    @property
+    def __maketables_coef_table__(self) -> pd.DataFrame:
+        """This and the next three are what the maketables package asks of a model."""
+        names = ["b", "se", "t", "p", "ci95l", "ci95u"]
+        return self.table().set_axis(names, axis=1)[self._model.estimable]
+
+    @property
+    def __maketables_depvar__(self) -> str:
+        return self._model.predictor.response.name
+
+    @property
+    def __maketables_fixef_string__(self) -> str | None:
+        return "+".join(self._model.predictor.encoder.absorbed_levels) or None
+
+    def __maketables_stat__(self, key: str) -> Any:
+        if key == "se_type":
+            return self._model.inference.covariance.method
+        names = {"N": "n_obs", "r2": "r_squared", "ll": "loglik", "aic": "aic"}
+        value = getattr(self, names[key]) if key in names else np.nan
+        return None if np.isnan(value) else value
 
     def summary(self, level: float = 0.95) -> Summary:
         """The fit in words and tables, with how its standard errors were made."""
@@ -209,8 +304,8 @@ class Fit:
 
         Args:
             scheme: "pairs", "stratified", "cluster", "bayesian", "poisson", "moving_block",
-                "stationary_block" or, for the squared loss, "residual", "wild" or "wild_cluster".
-                "auto" follows the fit's clusters, and is otherwise pairs.
+                "stationary_block", "parametric" or, for the squared loss, "residual", "wild" or
+                "wild_cluster". "auto" is clusters or blocks if the fit's errors are, or else pairs.
             device: "cpu", "gpu" or JAX devices; by default those of the fit.
             cluster: a column or an array, in place of the fit's clusters.
             strata: a column or an array; for "stratified" it defaults to a two-class response.

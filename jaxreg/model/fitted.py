@@ -5,12 +5,16 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
+from jaxreg.data import columns as col
 from jaxreg.errors import OptionError
+from jaxreg.inference.covariance import Linear
 from jaxreg.inference.ties import user_coefficients
-from jaxreg.intervals import boundary, wald
+from jaxreg.intervals import wald
+from jaxreg.intervals.analytic import Analytic
 from jaxreg.intervals.chain_tests import holm
-from jaxreg.linalg.matrices import has_entries
+from jaxreg.linalg.matrices import Matrix, has_entries
 from jaxreg.losses.links import LINKS
 from jaxreg.model import absorbed, limits
 from jaxreg.model.inference import Inference, Training
@@ -41,7 +45,7 @@ class FittedModel:
             response=spec.sample.response.encoder,
             columns=spec.columns,
             effects=absorbed.effects(coef, spec.absorbed),
-            groups=absorbed.separate_groups(spec.absorbed, spec.working.redundant),
+            null=spec.null,
         )
         return cls(predictor, training)
 
@@ -51,6 +55,13 @@ class FittedModel:
                 f"{what} cannot be had from a saved model, which has no training rows."
             )
         return self.inference
+
+    def training_rows(self, what: str) -> pd.DataFrame:
+        """The rows of the user's table that the fit used."""
+        rows = self.training(f"{what} without new data").spec.sample.rows
+        if rows.frame is None:
+            raise OptionError(f"{what} of a fit from arrays need the rows: pass X again.")
+        return col.as_frame(rows.frame)[rows.used]
 
     @cached_property
     def _terms(self) -> pd.Index:
@@ -92,38 +103,79 @@ class FittedModel:
         matrix = np.where(np.outer(self.estimable, self.estimable), matrix, np.nan)
         return pd.DataFrame(matrix, self.terms, self.terms)
 
+    @cached_property
+    def linear_terms(self) -> Linear:
+        slopes = scipy.sparse.eye_array(len(self.estimable), format="csr")
+        return Linear(self.coef.to_numpy(), self.inference.basis, slopes)
+
     @property
+    def reported(self) -> slice:
+        """Among all the terms, which with absorbed effects start with an intercept."""
+        first = int(bool(self.predictor.effects))
+        return slice(first, first + len(self.estimable))
+
+    def linear(self, estimate: np.ndarray, rows: Matrix) -> Linear:
+        """Quantities with these slopes over all the terms."""
+        slopes = rows[:, self.reported] if self.predictor.effects else rows
+        if not self.predictor.effects or (rows != 0).sum() == (slopes != 0).sum():
+            return Linear(estimate, slopes @ self.inference.basis, slopes)
+        working = self.training("An interval that involves absorbed effects").spec.working
+        return Linear(estimate, working.coordinates.contrasts(rows), slopes)
+
+    @cached_property
+    def analytic(self) -> Analytic:
+        edge = self.inference.boundary
+        return Analytic(self.inference.covariance, None if edge is None else edge.geometry)
+
+    @cached_property
     def is_ordinary(self) -> bool:
         """Whether no penalty or nearby constraint spoils the usual tests."""
-        edge = self.inference.boundary
-        is_near = edge is not None and len(edge.geometry.near(USUAL_TAIL).A) > 0
-        return not (self.inference.shrinks or is_near)
+        if self.inference.shrinks:
+            return False
+        return self.inference.boundary is None or not self.analytic.is_near(USUAL_TAIL)
 
-    def test_statistics(self, se: pd.Series) -> pd.Series:
-        """t or z values. NaN for a perfect fit, under a penalty, or near a constraint."""
-        valid = (self._errors > 0) & self.is_ordinary
+    def where_testable(self, values: np.ndarray, name: str) -> pd.Series:
+        """By term. NaN for a perfect fit, under a penalty, or near a constraint."""
+        valid = (self._errors != 0) & self.is_ordinary
         if (edge := self.inference.boundary) is not None:
             valid &= edge.ranges[0] < edge.ranges[1]
-        return (self.coef / se).where(valid).rename("statistic")
+        return self.by_term(np.where(valid, values, np.nan), name)
+
+    @cached_property
+    def _df(self) -> np.ndarray:
+        return self.inference.covariance.df_of(self.linear_terms)
+
+    @property
+    def df(self) -> pd.Series:
+        return self.by_term(self._df, "df")
+
+    @property
+    @float64()
+    def statistic(self) -> pd.Series:
+        centre = self.inference.covariance.centre(self.linear_terms)
+        return self.where_testable(centre / self._errors, "statistic")
+
+    @property
+    def p_values(self) -> pd.Series:
+        return self.by_term(wald.p_values(self.statistic.to_numpy(), self._df), "p_value")
+
+    def limits_of(self, targets: Linear, tail: float, se: np.ndarray) -> np.ndarray:
+        if self.inference.shrinks:
+            return np.full((2, len(se)), np.nan)
+        return self.analytic.limits(targets, tail, se)
 
     @float64()
     def limits(self, level: float, side: str = "both") -> pd.DataFrame:
-        inference, coef, tail = self.inference, self.coef.to_numpy(), limits.tail_of(level, side)
-        if inference.shrinks:
-            found = np.full((2, len(coef)), np.nan)
-        elif (edge := inference.boundary) is None:
-            found = wald.limits(coef, self._errors, tail, inference.covariance.df)
-            found = limits.finish(found, coef, side, None)
-        else:
-            found = boundary.limits(edge.geometry, coef, inference.basis, tail)
-            found = limits.finish(found, coef, side, edge.ranges)
+        terms, edge = self.linear_terms, self.inference.boundary
+        found = self.limits_of(terms, limits.tail_of(level, side), self._errors)
+        if not self.inference.shrinks:
+            found = limits.finish(found, terms.estimate, side, edge and edge.ranges)
         return limits.as_frame(found, self.terms)
 
-    @float64()
     def table(self, level: float) -> pd.DataFrame:
-        se, df = self.se, self.inference.covariance.df
-        statistic = self.test_statistics(se)
-        return limits.coefficient_table(self.coef, se, statistic, df, self.limits(level))
+        name = "z" if np.isinf(self.inference.covariance.df) else "t"
+        columns = {"estimate": self.coef, "se": self.se, name: self.statistic}
+        return pd.DataFrame({**columns, "p_value": self.p_values, **self.limits(level)})
 
     @property
     def ratio(self) -> str | None:

@@ -8,8 +8,8 @@ import pandas as pd
 
 from jaxreg.constraints import Terms
 from jaxreg.data.sample import RowOptions
-from jaxreg.errors import OptionError, check_choice, listing, refuse_traced, warn
-from jaxreg.inference.covariance import COV_TYPES
+from jaxreg.errors import OptionError, check_choice, check_count, listing, refuse_traced, warn
+from jaxreg.inference.covariance import CLUSTER_TYPES, COV_TYPES
 from jaxreg.losses import as_loss
 from jaxreg.losses.definition import RowFunction
 from jaxreg.model.fit import Fit
@@ -25,6 +25,8 @@ from jaxreg.runtime.threads import one_blas_thread
 from jaxreg.strategy.sgd_options import SGD
 
 SOLVERS = ("auto", "direct", "newton", "sgd")
+MAX_LAGS = 10_000
+"""The time of a HAC covariance grows with the rows times the lags."""
 
 
 @float64()
@@ -46,6 +48,7 @@ def fit(
     exposure: Any = None,
     cluster: Any = None,
     cov_type: str | None = None,
+    lags: int | None = None,
     intercept: bool = True,
     event: Any = None,
     device: Any = None,
@@ -66,8 +69,10 @@ def fit(
         offset: added to `eta`.
         exposure: its log is added to `eta`.
         cluster: one or two columns of groups whose rows may be dependent.
-        cov_type: "classical", "HC0" to "HC3", or "CR1". The default is CR1 if `cluster` is given,
-            HC3 under constraints, classical for a built-in likelihood, and otherwise HC0.
+        cov_type: "classical", "HC0" to "HC3", "HAC" or, with clusters, "CR0" to "CR3". The default
+            assumes only that the mean is right: it is HC3, or CR2 with clusters, with
+            Satterthwaite's degrees of freedom. For plain binary outcomes it is classical.
+        lags: for "HAC", whose rows are in time order. The default grows with their number.
         event: the label that counts as 1 for a binary loss. The default is the greater.
         device: "cpu", "gpu" or JAX devices, for SGD and for bootstraps of this fit.
     """
@@ -76,20 +81,38 @@ def fit(
         raise OptionError(f"penalty must be such as jaxreg.ridge(0.1), not {penalty!r}.")
     if not isinstance(solver, SGD):
         check_choice("solver", solver, SOLVERS)
-    if cov_type is not None:
-        check_choice("cov_type", cov_type, COV_TYPES)
-    if cov_type == "CR1" and cluster is None:
-        raise OptionError('cov_type="CR1" needs cluster=.')
+    _check_errors(cov_type, lags, cluster, frequency)
     first_device = find_devices(device)[0]
     X, y = formula if X is None else X, data if y is None else y
     options = RowOptions(weights, frequency, offset, exposure, cluster)
     penalty, solver = penalty or Penalty(), SGD() if solver == "sgd" else solver
     statement = Statement(X, y, options, chosen, constraints, intercept, event)
     spec = specify(statement, statement.read(), penalty, exact=not isinstance(solver, SGD))
+    if lags is not None:
+        lags = check_count("lags", lags, 0, min(spec.problem.n_rows - 1, MAX_LAGS))
     solved, distance = solve_model(spec, penalty, first_device, solver, _working_start(start, spec))
     if bias := short_panel(spec):
         warn(bias)
-    return Fit(FittedModel.of(Training(spec, solved, penalty, solver, distance, cov_type, device)))
+    training = Training(spec, solved, penalty, solver, distance, cov_type, device, lags)
+    return Fit(FittedModel.of(training))
+
+
+def _check_errors(cov_type: str | None, lags: int | None, cluster: Any, frequency: Any) -> None:
+    if cov_type is not None:
+        check_choice("cov_type", cov_type, COV_TYPES)
+    if cov_type in CLUSTER_TYPES and cluster is None:
+        raise OptionError(f'cov_type="{cov_type}" needs cluster=.')
+    if cov_type in ("classical", "HAC") and cluster is not None:
+        raise OptionError(
+            f'cov_type="{cov_type}" would ignore cluster=. Leave one of them out. For a cluster '
+            "bootstrap of such a fit, give cluster= to the bootstrap."
+        )
+    if cov_type == "HAC" and frequency is not None:
+        raise OptionError(
+            'cov_type="HAC" needs one row for each period, so it takes no frequency=.'
+        )
+    if lags is not None and cov_type != "HAC":
+        raise OptionError('lags= goes with cov_type="HAC".')
 
 
 def _working_start(start: Any, spec: Specification) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """What the data say about a fit: worked out from its rows when first asked for, or as saved."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -7,12 +8,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from jaxreg.core import derivatives
-from jaxreg.inference import covariance as covariances
-from jaxreg.inference.covariance import Clusters, Covariance
+from jaxreg.inference.covariance import Covariance, Errors, Linear, covariance
 from jaxreg.inference.separation import find_separation
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.inference.statistics import Statistics, statistics
-from jaxreg.inference.support import Support, support
+from jaxreg.inference.support import Support, stiffened, support
 from jaxreg.intervals import chain_tests
 from jaxreg.intervals.boundary import Geometry
 from jaxreg.linalg.matrices import Matrix
@@ -98,6 +98,22 @@ def _lazy(function: Any) -> Any:
 
 
 @dataclass(frozen=True)
+class Thin:
+    """Finds the thin cells when it is first called."""
+
+    solved: SolvedProblem
+    spec: Specification
+    clusters: Sequence[np.ndarray]
+
+    @cached_property
+    def _found(self) -> Support:
+        return support(self.solved, self.spec.partitions, self.clusters)
+
+    def __call__(self) -> Support:
+        return self._found
+
+
+@dataclass(frozen=True)
 class Training:
     """The `Inference` of a fit that still has its rows."""
 
@@ -109,6 +125,7 @@ class Training:
     """How far SGD stopped from the optimum, in standard errors."""
     cov_type: str | None
     device: Any
+    lags: int | None = None
 
     @property
     def basis(self) -> Matrix:
@@ -131,31 +148,25 @@ class Training:
         return {name: float(value) for name, value in self.solved.problem.settings.items()}
 
     @_lazy
-    def clusters(self) -> Clusters:
-        return self.spec.clusters(self.spec.sample.clusters)
+    def stiffened(self) -> SolvedProblem:
+        """The problem that errors and intervals come from."""
+        return stiffened(self.solved, self.spec.partitions) if self.spec.system else self.solved
 
-    @property
-    def cov_kind(self) -> str:
-        if self.cov_type is not None:
-            return self.cov_type
-        if self.spec.sample.clusters:
-            return "CR1"
-        return self.solved.loss.cov_type if self.spec.system is None else "HC3"
+    def default_errors(self, clusters: Sequence[np.ndarray]) -> Errors:
+        spec = self.spec
+        finest = max(spec.absorbed, key=lambda part: len(part.levels), default=None)
+        thin = Thin(self.stiffened, spec, clusters)
+        return Errors(None, spec.clusters(clusters), thin, None, finest and finest.codes)
 
     @_lazy
-    def support(self) -> Support:
-        return support(self.solved, self.spec.partitions, self.spec.sample.clusters)
+    def errors(self) -> Errors:
+        return self.default_errors(self.spec.sample.clusters)._replace(
+            kind=self.cov_type, lags=self.lags
+        )
 
     @_lazy
     def covariance(self) -> Covariance:
-        return self._covariance_of(self.solved)
-
-    def _covariance_of(self, solved: SolvedProblem) -> Covariance:
-        found = covariances.covariance(solved, self.cov_kind, self.clusters)
-        if self.spec.system is None or self.cov_type is not None:
-            return found
-        thin = self.support.thin_directions
-        return found._replace(matrix=covariances.with_model_floor(solved, found.matrix, thin))
+        return covariance(self.stiffened, self.errors)
 
     @_lazy
     def statistics(self) -> Statistics:
@@ -169,7 +180,7 @@ class Training:
 
     @_lazy
     def boundary(self) -> Boundary | None:
-        system, solved = self.spec.system, self.solved
+        system, solved = self.spec.system, self.stiffened
         relations = solved.problem.relations
         if system is None or relations is None or self.shrinks:
             return None
@@ -182,7 +193,7 @@ class Training:
         inverse, free = solved.curvature.as_covariance(), solved.free_curvature.as_covariance()
         moves = inverse.variances(relations.A) > FIXED_ROW * free.variances(relations.A)
         parts = (x[moves & ~system.equality] for x in (relations.A, slack, multipliers, chain))
-        matrix, df, _ = self.covariance
+        matrix, df = self.covariance[:2]
         return Boundary(Geometry(inverse, matrix, df, *parts), system.ranges)
 
     @_lazy
@@ -190,28 +201,36 @@ class Training:
         system, relations = self.spec.system, self.solved.problem.relations
         if system is None or relations is None or self.shrinks:
             return None
-        free, coef, exists = self._without_constraints()
-        matrix, df, _ = self._covariance_of(free)
-        tests = []
-        for chain in system.chains:
-            A, equality = relations.A[chain.rows], system.equality[chain.rows]
-            excess = A @ coef - system.h[chain.rows]
-            tests.append(chain_tests.test_chain(excess, matrix.between(A, A), equality, df))
+        solved, found = self.stiffened, self.covariance
+        gradient = derivatives.expand(solved.problem, solved.coef).gradient
+        excess = relations.A @ (solved.coef - solved.free_curvature.solve(gradient)) - relations.b
+        if len(solved.equalities):
+            # The errors are within the equalities, and a test of one needs those without it.
+            as_bounds = replace(relations, low=0 * relations.b)
+            solved = replace(solved, problem=replace(solved.problem, relations=as_bounds))
+            found = covariance(solved, self.errors)
+        slopes = system.over_all_terms()
+        df = found.df_of(Linear(excess, relations.A, slopes))
+        units = min(self.errors.clusters.codes, key=np.max, default=np.arange(len(solved.eta)))
+        if self.cov_type in ("classical", "HAC") or solved.n > len(solved.eta):
+            units = units if self.errors.clusters.codes else None
+        tests = [
+            chain_tests.test_chain(
+                solved, found, relations.take(c.rows), excess[c.rows], units, df[c.rows[0]]
+            )
+            for c in system.chains
+        ]
         texts, terms = [c.text for c in system.chains], [c.terms.tolist() for c in system.chains]
-        estimates = np.where(exists & self.solved.estimable, self.basis @ coef, np.nan)
         values, p_values = np.array(tests).T
-        return ChainTests(texts, terms, values, p_values, estimates)
+        return ChainTests(texts, terms, values, p_values, self._free_estimates())
 
-    def _without_constraints(self) -> tuple[SolvedProblem, np.ndarray, bool]:
-        """The free fit; or, if it is infinite, one Newton step toward it, which is a score test."""
+    def _free_estimates(self) -> np.ndarray:
+        """Of the terms without the constraints; NaN if there are none that are finite."""
         solved = replace(self.solved, user_relations=None)
         problem = replace(solved.problem, relations=None)
         free = solved.at(problem, minimum_near(problem, solved.minimum, solved.coef))
-        if free.minimum.solution.converged and not find_separation(free, list):
-            return free, free.coef, True
-        here = solved.at(problem, solved.minimum)
-        gradient = derivatives.expand(problem, here.coef).gradient
-        return here, here.coef - here.curvature.solve(gradient), False
+        exists = free.minimum.solution.converged and not find_separation(free, list)
+        return np.where(exists & solved.estimable, self.basis @ free.coef, np.nan)
 
     @_lazy
     def facts(self) -> list[tuple[str, str]]:
@@ -220,11 +239,10 @@ class Training:
     @_lazy
     def notes(self) -> list[str]:
         notes = remarks.notes(self.spec, self.solved)
-        if self.solved.loss.is_likelihood and not self.shrinks and self.solved.band is None:
-            robust = self.covariance
-            if is_classical := self.cov_kind == "classical":
-                robust = covariances.covariance(self.solved, "HC1", self.clusters)
-            notes += remarks.disagreement(
-                self.spec, self.solved, self.support, robust, is_classical
-            )
+        if self.shrinks or not self.covariance.matrix.is_finite:
+            return notes
+        notes += remarks.of_errors(self.spec, self.solved, self.covariance, self.errors)
+        if self.covariance.method.startswith("classical") and self.solved.band is None:
+            robust = covariance(self.stiffened, self.errors._replace(kind="HC1"))
+            notes += remarks.disagreement(self.spec, self.solved, self.errors.support(), robust)
         return notes

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from jaxreg.errors import check_between, check_choice
-from jaxreg.intervals import wald
 
 SHRUNKEN = (
     "A penalty biases the estimates toward zero, so no interval or p-value is given: it would not "
@@ -37,12 +36,16 @@ def as_frame(limits: np.ndarray, index: Any) -> pd.DataFrame:
     return pd.DataFrame({"lower": limits[0], "upper": limits[1]}, index)
 
 
-def coefficient_table(
-    coef: pd.Series, se: pd.Series, statistic: pd.Series, df: Any, limits: pd.DataFrame
+def with_estimate(estimate: np.ndarray, limits: np.ndarray, index: Any) -> pd.DataFrame:
+    return pd.DataFrame({"estimate": estimate, "lower": limits[0], "upper": limits[1]}, index)
+
+
+def effect_table(
+    labels: list[str], estimate: np.ndarray, se: np.ndarray, limits: np.ndarray
 ) -> pd.DataFrame:
-    name = "z" if np.isinf(df).all() else "t"
-    columns = {"estimate": coef, "se": se, name: statistic}
-    return pd.DataFrame({**columns, "p_value": wald.p_values(statistic, df), **limits})
+    table = with_estimate(estimate, limits, pd.Index(labels, name="variable"))
+    table.insert(1, "se", np.where(np.isnan(estimate), np.nan, se))
+    return table
 
 
 def shown(table: pd.DataFrame) -> pd.DataFrame:

@@ -5,17 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from jaxreg.data import columns as col
-from jaxreg.data.encoders import Encoder, from_series, terms_of
+from jaxreg.data.encoders import Encoded, Encoder, from_series, terms_of
 from jaxreg.data.matrix import ModelMatrix
 from jaxreg.data.response import ResponseEncoder
 from jaxreg.data.rows import RowOptions, offsets
 from jaxreg.errors import DataError, OptionError, check_between, check_choice, warn
+from jaxreg.linalg.matrices import Matrix
 from jaxreg.losses import Loss
 from jaxreg.losses.kernel import Mean
+from jaxreg.model.absorbed import as_terms
 
-KINDS = ("mean", "linear", "rate", "class")
+KINDS = ("mean", "linear", "rate", "class", "terms")
 
 
 class NewRows(NamedTuple):
@@ -36,8 +39,8 @@ class Predictor:
     columns: RowOptions
     effects: tuple[np.ndarray, ...] = ()
     """For each absorbed factor, by level."""
-    groups: tuple[np.ndarray, ...] = ()
-    """If the levels fall into groups that no row connects: for each factor, that of each level."""
+    null: np.ndarray | None = None
+    """If terms are redundant, their `estimability.null_vector`."""
 
     def __post_init__(self) -> None:
         for array in (self.coef, *self.effects):
@@ -60,7 +63,7 @@ class Predictor:
         if col.is_frame(new):
             named = [source for source in sources.values() if isinstance(source, str)]
             new = frame = col.as_frame(new, [*self.encoder.variables, *named])
-        X, missing = self.encoder.encode(new)
+        X, missing = self.encode(new)
         frame = pd.DataFrame(index=range(len(X))) if frame is None else frame
         per_row = {}
         for role, source in sources.items():
@@ -72,19 +75,33 @@ class Predictor:
             per_row[role] = col.as_column(values, role, frame, labelled)
         total, log_exposure = offsets(per_row, len(X))
         total = total if log_exposure is None else total + log_exposure
-        missing = missing | self._across_groups(X, missing)
         return NewRows(X, np.where(missing, np.nan, total), frame.index if labelled else None)
 
-    def _across_groups(self, X: ModelMatrix, missing: np.ndarray) -> np.ndarray | bool:
-        if not self.groups:
-            return False
-        groups = [of_level.take(part.codes) for of_level, part in zip(self.groups, X.absorbed)]
-        if (across := (np.ptp(groups, axis=0) > 0) & ~missing).any():
+    def encode(self, new: Any) -> Encoded:
+        """The design of new rows. Those whose prediction the fit does not determine are missing."""
+        X, missing = self.encoder.encode(new)
+        if self.null is None:
+            return Encoded(X, missing)
+        first = int(self._has_constant)
+        products = as_terms(X) @ self.null[first:] + self.null[:first].sum()
+        if (unknown := (np.abs(products) > 1) & ~missing).any():
             warn(
-                f"{across.sum():,} of {len(X):,} rows have no prediction, since no rows of the fit "
-                "connect their absorbed levels."
+                f"{unknown.sum():,} of {len(X):,} rows have no prediction, since the fit does not "
+                "determine it. They have a combination of levels that its data lacked, or "
+                "vary a column that was constant or collinear there."
             )
-        return across
+        return Encoded(X, missing | unknown)
+
+    @property
+    def _has_constant(self) -> bool:
+        return self.encoder.intercept or bool(self.effects)
+
+    def term_rows(self, X: ModelMatrix) -> Matrix:
+        """The rows over all the terms, absorbed ones included. They are dense if X is."""
+        X, ones = as_terms(X), [np.ones((len(X), 1))] * self._has_constant
+        if X.coded or scipy.sparse.issparse(X.numeric):
+            return scipy.sparse.hstack([*ones, X.sparse()], "csr")
+        return np.hstack([*ones, X.numeric])
 
     def eta(self, rows: NewRows) -> np.ndarray:
         intercept = self.encoder.intercept

@@ -3,8 +3,8 @@
 import numpy as np
 
 from jaxreg.errors import listing
-from jaxreg.inference import covariance
-from jaxreg.inference.covariance import Covariance
+from jaxreg.inference import sandwiches
+from jaxreg.inference.covariance import Covariance, Errors
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.inference.support import Support
 from jaxreg.model.absorbed import SHORT_PANEL
@@ -18,10 +18,8 @@ METHODS = {
     "interior": "interior point",
     "smoothing": "Newton on a smoothed loss",
 }
-COMPARABLE_SIZE = 30
-"""On fewer rows or events, a robust error is too noisy to compare with."""
-DISAGREEMENT, OVERDISPERSION = 1.25, 1.2
-"""Ratios that change a conclusion. Each must be passed by more than chance would explain."""
+DISAGREEMENT = 1.25
+"""A ratio that changes a conclusion. It must be passed by more than chance would explain."""
 NO_RESIDUAL = 1e-6
 """A robust error below this share of the classical one comes from rows that are fitted exactly."""
 
@@ -90,7 +88,8 @@ def short_panel(spec: Specification) -> str | None:
     return (
         f"With {length:.3g} rows for each level of {finest.name}, a binary model's estimates are "
         f"biased away from zero, by roughly {min(1, 1 / max(length - 1, 1)):.0%}: the incidental "
-        "parameter problem. More levels do not reduce that, and the intervals do not allow for it."
+        "parameter problem. More levels do not reduce that. The default intervals allow for it "
+        "only to first order."
     )
 
 
@@ -109,31 +108,55 @@ def notes(spec: Specification, solved: SolvedProblem) -> list[str]:
     return found
 
 
+def of_errors(
+    spec: Specification, solved: SolvedProblem, covariance: Covariance, errors: Errors
+) -> list[str]:
+    """What a reader who compares them with another program's should know."""
+    found = []
+    if solved.is_overdispersed:
+        excess = solved.as_variance(solved.pearson)
+        found.append(
+            f"The data are overdispersed: their Pearson dispersion is {excess:.3g}, not 1."
+        )
+    if errors.kind is None and "sandwich" in covariance.method:
+        theirs = "CR1" if errors.clusters.codes else "classical"
+        found.append(
+            "The errors assume only that the mean is right. "
+            f'cov_type="{theirs}" gives those of R and Stata.'
+        )
+    if (
+        errors.kind not in (None, "classical")
+        and (thin := errors.support().is_thin(solved.basis)).any()
+    ):
+        found.append(
+            "These terms rest on a handful of rows, events or clusters, so this sandwich can "
+            "be far too small for them, which the default is not: "
+            f"{listing(np.array(spec.sample.terms)[thin], 30)}."
+        )
+    if covariance.bias is not None:
+        found.append(
+            "With so few events for each term the estimates are biased away from zero, so "
+            "tests and intervals are centred on the estimates less their first-order bias. "
+            'cov_type="classical" leaves that out, and jaxreg.firth() corrects the estimates.'
+        )
+    return found
+
+
 def disagreement(
-    spec: Specification,
-    solved: SolvedProblem,
-    support: Support,
-    robust: Covariance,
-    reports_classical: bool,
+    spec: Specification, solved: SolvedProblem, support: Support, robust: Covariance
 ) -> list[str]:
     """A note if classical and robust standard errors differ by more than chance would make them."""
     terms = solved.basis
-    usable = solved.estimable & (support.size(terms) >= COMPARABLE_SIZE)
-    classical = covariance.classical(solved).standard_errors(terms)
+    classical = sandwiches.modelled(solved, solved.dispersion).standard_errors(terms)
     ratios = robust.matrix.standard_errors(terms) / classical
-    usable &= np.isfinite(ratios) & (ratios > NO_RESIDUAL)
-    gaps, found = np.where(usable, np.abs(np.log(ratios)), 0), []
-    excess = solved.pearson * solved.weight_scale
-    are_counts = solved.known_dispersion and solved.problem.y.max() > 1
-    if are_counts and excess > OVERDISPERSION + 3 * np.sqrt(2 / max(solved.df_resid, 1)):
-        found.append(
-            f"The counts are overdispersed: their Pearson dispersion is {excess:.3g}, not 1."
-        )
-    if found or gaps.max() > np.log(DISAGREEMENT) + 2 / np.sqrt(solved.n):
-        worst = int(np.argmax(gaps))
-        advice = ' Prefer cov_type="HC3" or the bootstrap.' if reports_classical else ""
-        found.append(
-            f"Classical and robust standard errors disagree: for {spec.sample.terms[worst]} the "
-            f"robust one is {ratios[worst]:.2f} times the classical.{advice}"
-        )
-    return found
+    usable = (
+        solved.estimable & ~support.is_thin(terms) & np.isfinite(ratios) & (ratios > NO_RESIDUAL)
+    )
+    gaps = np.where(usable, np.abs(np.log(ratios)), 0)
+    if not gaps.max() > np.log(DISAGREEMENT) + 2 / np.sqrt(solved.n):
+        return []
+    worst = int(np.argmax(gaps))
+    return [
+        f"Classical and robust standard errors disagree: for {spec.sample.terms[worst]} the robust "
+        f'one is {ratios[worst]:.2f} times the classical. Prefer cov_type="HC3" or the bootstrap.'
+    ]

@@ -13,6 +13,7 @@ from jaxreg.model.summary import Summary
 
 Tables = list[tuple[str, pd.DataFrame]]
 BOUNDARY_METHOD = "likelihood ratio limits, widened by the constraints' bias; valid on the boundary"
+USUAL_METHOD = "percentile, moved to the estimate and no shorter than the sandwich interval"
 RATIO_CAPTIONS = {"odds_ratio": "Odds ratios", "relativity": "Relativities"}
 MAX_ROWS = 150
 """A longer table shows only the first levels of its large factors."""
@@ -26,18 +27,24 @@ class BootstrapFindings(NamedTuple):
     binding: pd.Series
     failure_note: str | None
     thin_terms: list[str]
+    n_elsewhere: int
+    """The replicates that lie in another local minimum."""
 
 
 def fit_summary(model: FittedModel, level: float) -> Summary:
     inference = model.inference
     facts = [*inference.facts, ("Fit", _figures(model))]
     facts.append(("Std. errors", inference.covariance.method))
+    table = model.table(level)
     if not inference.shrinks:
         df = inference.covariance.df
         wald = "normal" if np.isinf(df) else f"t with {df:,.0f} degrees of freedom"
+        if inference.covariance.satterthwaite is not None:
+            wald = "t with Satterthwaite's degrees of freedom"
+            table.insert(2, "df", model.df)
         method = wald if model.is_ordinary else BOUNDARY_METHOD
         facts.append(("Intervals", f"{100 * level:g}%, {method}"))
-    tables = _by_term(model, model.table(level), base_levels=model.ratio == "relativity")
+    tables = _by_term(model, table, base_levels=model.ratio == "relativity")
     notes = [f"Binding: {'; '.join(inference.active)}."] if inference.active else []
     return _finished("Regression", model, facts, tables, notes, level)
 
@@ -48,7 +55,7 @@ def bootstrap_summary(
     facts = [*model.inference.facts, ("Fit", _figures(model)), ("Replicates", found.replicates)]
     facts.append(("Std. errors", "the standard deviation of the replicates"))
     if method != "auto" or not model.inference.shrinks:
-        usual = "percentile, widened for the sample size" if model.is_ordinary else BOUNDARY_METHOD
+        usual = USUAL_METHOD if model.is_ordinary else BOUNDARY_METHOD
         facts.append(("Intervals", f"{100 * level:g}%, {usual if method == 'auto' else method}"))
     tables = _by_term(model, found.table, base_levels=False)
     if len(binding := found.binding):
@@ -59,9 +66,11 @@ def bootstrap_summary(
     if found.thin_terms:
         notes.append(
             f"These terms rest on a handful of rows, events or clusters, where no resampling is "
-            f"valid, so their errors and intervals are model-based: "
+            f"valid, so their errors and default intervals come from the sandwich: "
             f"{listing(found.thin_terms, 30)}."
         )
+    if found.n_elsewhere:
+        notes.append(f"{found.n_elsewhere:,} replicates found a lower minimum away from the fit's.")
     if found.table["noise"].notna().any():
         notes.append(
             "noise is the simulation error of a limit. Four times the replicates halve it."

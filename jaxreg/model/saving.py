@@ -7,6 +7,7 @@ from typing import Any
 from jaxreg.data.sample import RowOptions
 from jaxreg.errors import ConfigError
 from jaxreg.inference.covariance import Covariance
+from jaxreg.inference.satterthwaite import Satterthwaite
 from jaxreg.inference.statistics import Statistics
 from jaxreg.intervals.boundary import Geometry
 from jaxreg.io import encoder_conversion, saved_model
@@ -25,6 +26,7 @@ from jaxreg.io.saved_model import (
     SavedModel,
     SavedReading,
     SavedRoles,
+    SavedSatterthwaite,
     SavedStatistics,
     SavedTests,
 )
@@ -53,7 +55,6 @@ def restore(saved: SavedModel, path: Path, loss: RowFunction | None) -> FittedMo
         response = encoder_conversion.restore_response(saved.response)
         sizes = [(len(labels),) for labels in encoder.absorbed_levels.values()]
         require(sizes == [x.shape for x in saved.effects], "its effects and their levels disagree")
-        require([x.shape for x in saved.groups] in ([], sizes), "its groups do not fit its levels")
         built_in = _built_in_loss(saved.loss)
     chosen = built_in or _own_loss(saved.loss, loss)
     predictor = Predictor(
@@ -70,7 +71,7 @@ def restore(saved: SavedModel, path: Path, loss: RowFunction | None) -> FittedMo
             cluster=saved.columns.cluster,
         ),
         effects=tuple(saved.effects),
-        groups=tuple(saved.groups),
+        null=saved.null,
     )
     return FittedModel(predictor, _restore_inference(saved.inference))
 
@@ -99,7 +100,7 @@ def describe(model: FittedModel, reading: SavedReading | None = None) -> SavedMo
         ),
         reading=reading or SavedReading(),
         effects=list(predictor.effects),
-        groups=list(predictor.groups),
+        null=predictor.null,
         inference=_describe_inference(model.inference),
     )
 
@@ -117,24 +118,20 @@ def _without_unused_levels(inference: Inference) -> Inference:
         boundary = boundary._replace(geometry=geometry)
     return Loaded._make(getattr(inference, name) for name in Loaded._fields)._replace(
         basis=inference.basis[:, :n_border],
-        covariance=covariance._replace(matrix=covariance.matrix.of_border()),
+        covariance=covariance.of_border(),
         boundary=boundary,
     )
 
 
 def _describe_inference(inference: Inference) -> SavedInference:
     inference = _without_unused_levels(inference)
-    covariance, statistics = inference.covariance, inference.statistics
+    statistics = inference.statistics
     return SavedInference(
         basis=describe_matrix(inference.basis),
         shrinks=inference.shrinks,
         n_obs=inference.n_obs,
         df_resid=inference.df_resid,
-        covariance=SavedCovariance(
-            matrix=describe_covariance(covariance.matrix),
-            df=covariance.df,
-            method=covariance.method,
-        ),
+        covariance=_describe_errors(inference.covariance),
         statistics=SavedStatistics(
             objective=statistics.objective,
             loglik=statistics.loglik,
@@ -143,6 +140,7 @@ def _describe_inference(inference: Inference) -> SavedInference:
             null_deviance=statistics.null_deviance,
             r_squared=statistics.r_squared,
             dispersion=statistics.dispersion,
+            outcome_dispersion=statistics.outcome_dispersion,
         ),
         active=inference.active,
         boundary=None if inference.boundary is None else _describe_boundary(inference.boundary),
@@ -154,15 +152,14 @@ def _describe_inference(inference: Inference) -> SavedInference:
 
 
 def _restore_inference(saved: SavedInference) -> Loaded:
-    covariance, statistics = saved.covariance, saved.statistics
+    statistics = saved.statistics
+    of_outcomes = statistics.outcome_dispersion
     return Loaded(
         basis=restore_matrix(saved.basis),
         shrinks=saved.shrinks,
         n_obs=saved.n_obs,
         df_resid=saved.df_resid,
-        covariance=Covariance(
-            matrix=restore_covariance(covariance.matrix), df=covariance.df, method=covariance.method
-        ),
+        covariance=_restore_errors(saved.covariance),
         statistics=Statistics(
             objective=statistics.objective,
             loglik=statistics.loglik,
@@ -171,6 +168,7 @@ def _restore_inference(saved: SavedInference) -> Loaded:
             null_deviance=statistics.null_deviance,
             r_squared=statistics.r_squared,
             dispersion=statistics.dispersion,
+            outcome_dispersion=statistics.dispersion if of_outcomes is None else of_outcomes,
         ),
         active=saved.active,
         boundary=None if saved.boundary is None else _restore_boundary(saved.boundary),
@@ -178,6 +176,44 @@ def _restore_inference(saved: SavedInference) -> Loaded:
         settings=saved.settings,
         facts=saved.facts,
         notes=saved.notes,
+    )
+
+
+def _describe_errors(covariance: Covariance) -> SavedCovariance:
+    found = covariance.satterthwaite
+    return SavedCovariance(
+        matrix=describe_covariance(covariance.matrix),
+        df=covariance.df,
+        method=covariance.method,
+        satterthwaite=None
+        if found is None
+        else SavedSatterthwaite(
+            model=describe_covariance(found.model),
+            noise=describe_covariance(found.noise),
+            by_term=found.by_term,
+            variances=found.variances,
+            clustered=found.clustered,
+        ),
+        bias=covariance.bias,
+    )
+
+
+def _restore_errors(saved: SavedCovariance) -> Covariance:
+    found = saved.satterthwaite
+    return Covariance(
+        matrix=restore_covariance(saved.matrix),
+        df=saved.df,
+        method=saved.method,
+        satterthwaite=None
+        if found is None
+        else Satterthwaite(
+            model=restore_covariance(found.model),
+            noise=restore_covariance(found.noise),
+            by_term=found.by_term,
+            variances=found.variances,
+            clustered=found.clustered,
+        ),
+        bias=saved.bias,
     )
 
 

@@ -32,6 +32,7 @@ from jaxreg.losses import Loss
 from jaxreg.losses.checks import check_columns, check_loss
 from jaxreg.losses.kernel import Mean, trace_loss, trace_mean
 from jaxreg.model import absorbed as absorption
+from jaxreg.model.estimability import null_vector
 from jaxreg.penalties import Penalty
 from jaxreg.strategy.conditioning import WorkingDesign
 from jaxreg.strategy.representation import Demands, working_design
@@ -86,6 +87,8 @@ class Specification:
     coded: Sequence[Coded]
     """The terms with factors, and last the absorbed ones."""
     absorbed: Sequence[Absorbed]
+    null: np.ndarray | None
+    """If terms are redundant, their `estimability.null_vector`."""
 
     @cached_property
     def partitions(self) -> list[Partition]:
@@ -209,6 +212,7 @@ def specify(
         reported=reported,
         coded=matrix.coded,
         absorbed=absorbed,
+        null=null_vector(matrix, intercept, working),
     )
 
 

@@ -48,6 +48,8 @@ def _cell(value: Any, column: str) -> str:
         return "<0.0001" if value < 1e-4 else f"{value:.4f}"
     if column in ("t", "z", "statistic") and abs(value) < 1e6:
         return f"{value:.2f}"
+    if column == "df":
+        return f"{value:.1f}" if value < 100 else f"{value:.0f}"
     if column in ("binds", "selected"):
         return f"{value:.1%}"
     return f"{value:.2g}" if column == "noise" else f"{value + 0.0:.5g}"

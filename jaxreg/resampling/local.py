@@ -10,7 +10,7 @@ from jaxreg.core import derivatives
 from jaxreg.core.newton import eigenvalue_floor
 from jaxreg.core.problem import Problem
 from jaxreg.core.secant import Stopping
-from jaxreg.inference import covariance
+from jaxreg.inference import sandwiches
 from jaxreg.inference.cells import Partition
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.bordered import Bordered
@@ -153,7 +153,7 @@ class LocalProblem:
         errors = solved.rough_se(terms)
         if self.heavy is not None:
             # Where a few rows matter much, a term may vary far less than the model says.
-            robust = covariance.robust(solved, "HC0").standard_errors(terms)
+            robust = sandwiches.of_rows(solved).standard_errors(terms)
             errors = np.clip(robust, LEAST_ERROR * errors, errors)
         scaled = self.coordinates.contrasts(scale_rows(terms, weights[in_border] / errors))
         levels = self.coordinates.basis[n_border:]

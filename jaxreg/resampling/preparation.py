@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxreg.errors import OptionError, check_choice, check_count
-from jaxreg.inference.covariance import crossed
+from jaxreg.inference.sandwiches import EXACT_FIT, crossed
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.columns import is_nested
 from jaxreg.resampling import schemes
@@ -16,8 +16,9 @@ from jaxreg.resampling.schemes import Scheme, Units
 from jaxreg.runtime.backend import pad_rows, padded_size
 
 BLOCK_SCHEMES = ("moving_block", "stationary_block")
-RESPONSE_SCHEMES = ("residual", "wild", "wild_cluster")
-ROW_SCHEMES = ("pairs", "residual", "wild", *BLOCK_SCHEMES)
+RESIDUAL_SCHEMES = ("residual", "wild", "wild_cluster")
+RESPONSE_SCHEMES = (*RESIDUAL_SCHEMES, "parametric")
+ROW_SCHEMES = ("pairs", "residual", "wild", "parametric", *BLOCK_SCHEMES)
 COUNT_SCHEMES = ("pairs", "stratified", "cluster", "bayesian", "poisson")
 SCHEMES = ("auto", *COUNT_SCHEMES, *BLOCK_SCHEMES, *RESPONSE_SCHEMES)
 MAX_UNITS = 50_000_000
@@ -48,8 +49,13 @@ class PreparedScheme:
     """For a block scheme, runs of rows that tend to be left out together."""
     omits_rows: bool = True
     """Whether a replicate can lack a row altogether."""
-    has_sandwich: bool = True
-    """Whether the covariance of its scores is HC3's or the clustered one, and so is known."""
+    strata: np.ndarray | None = None
+    block_length: int | None = None
+
+    @property
+    def trusts_model(self) -> bool:
+        """Whether its replicates have the model's variances, whatever each row's residual is."""
+        return self.name in ("residual", "parametric")
 
     @property
     def keeps_counts(self) -> bool:
@@ -93,11 +99,13 @@ def prepare_scheme(solved: SolvedProblem, choices: Choices) -> PreparedScheme:
         blocks = schemes.Blocks(_units(frequency), np.int32(length), name == "stationary_block")
         runs = ((np.cumsum(frequency) - 1) // length).astype(int)
         return PreparedScheme(
-            name, f"{name}, length {length}", blocks, (), runs, has_sandwich=False
+            name, f"{name}, length {length}", blocks, (), runs, block_length=length
         )
-    if name in RESPONSE_SCHEMES:
+    if name == "parametric":
+        return PreparedScheme(name, name, _redrawn_outcomes(solved), omits_rows=False)
+    if name in RESIDUAL_SCHEMES:
         return _redrawn_response(name, solved, clusters, choices.wild_weights, over)
-    traits = {"omits_rows": name != "bayesian", "has_sandwich": choices.strata is None}
+    traits: dict[str, Any] = {"omits_rows": name != "bayesian", "strata": choices.strata}
     if not clusters:
         counts = _redrawn_counts(name, frequency, choices.strata)
         return PreparedScheme(name, name, counts, (), None, **traits)
@@ -123,7 +131,9 @@ def _check(name: str, solved: SolvedProblem, choices: Choices) -> None:
         raise OptionError(
             "The stratified scheme needs strata=, unless the response has two classes."
         )
-    if name in RESPONSE_SCHEMES and not solved.loss.squared:
+    if name == "parametric":
+        solved.loss.require_sampler("The parametric scheme")
+    if name in RESIDUAL_SCHEMES and not solved.loss.squared:
         raise OptionError(f'The {name} scheme is for the squared loss. Use "pairs" or "cluster".')
     for option, users in (
         ("strata", ("stratified",)),
@@ -185,20 +195,37 @@ def _strata_of(clusters: np.ndarray, strata: np.ndarray | None) -> np.ndarray | 
     return of_cluster
 
 
+def _redrawn_outcomes(solved: SolvedProblem) -> Scheme:
+    problem, size, sampler = solved.problem, padded_size(len(solved.eta)), solved.loss.sampler
+    assert solved.mean is not None and sampler is not None
+    if not np.isfinite(dispersion := solved.as_variance(solved.outcome_dispersion)):
+        raise OptionError("The parametric scheme needs more rows than terms, for the dispersion.")
+    # A row that occurs several times gets the mean of as many outcomes, which is all that counts.
+    dispersion = dispersion / (problem.weights * solved.weight_scale * problem.counts)
+    mean = pad_rows(solved.mean(solved.eta), size)
+    return schemes.Parametric(mean, pad_rows(dispersion, size), dict(problem.settings), sampler)
+
+
+def usual_wild_weights(clusters: Sequence[np.ndarray]) -> str:
+    return "webb" if clusters and clusters[0].max() < FEW_CLUSTERS else "rademacher"
+
+
 def _redrawn_response(
     name: str, solved: SolvedProblem, clusters: Sequence[np.ndarray], weights: str | None, over: str
 ) -> PreparedScheme:
     problem = solved.problem
     size = padded_size(len(problem.y))
-    fitted, residuals = pad_rows(solved.eta, size), pad_rows(problem.y - solved.eta, size, 0)
+    # The fit has shrunk the variance of each residual by its leverage.
+    shrinkage = 1 if clusters else np.sqrt(np.maximum(1 - solved.leverage, EXACT_FIT))
+    fitted, residuals = pad_rows(solved.eta, size), (problem.y - solved.eta) / shrinkage
+    residuals = pad_rows(residuals, size, 0)
     if name == "residual":
         roots = pad_rows(np.sqrt(problem.weights), size)
         pool = residuals * roots
         pool -= pad_rows(problem.counts, size, 0) @ pool / solved.n
         residual = schemes.Residual(_units(problem.counts), fitted, pool, 1 / roots)
-        return PreparedScheme(name, name, residual, omits_rows=False, has_sandwich=False)
-    few = bool(clusters) and clusters[0].max() < FEW_CLUSTERS
-    weights = weights or ("webb" if few else "rademacher")
+        return PreparedScheme(name, name, residual, omits_rows=False)
+    weights = weights or usual_wild_weights(clusters)
     check_choice("wild_weights", weights, schemes.WILD_WEIGHTS)
     units = _units(np.ones(len(problem.y)) if clusters else problem.counts)
     codes = pad_rows(clusters[0], size) if clusters else None

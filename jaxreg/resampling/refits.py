@@ -32,13 +32,17 @@ class Refits(NamedTuple):
     flaws: dict[int, Flaw]
     lost: Lost | None
     cells: Directions | None
+    n_elsewhere: int = 0
+    """How many lie in another local minimum than the fit's."""
 
     def take(self, order: np.ndarray) -> "Refits":
         """The same replicates in another order."""
         place = np.argsort(order)
         flaws = {int(place[i]): flaw for i, flaw in self.flaws.items()}
         lost = self.lost and Lost(*(side[order] for side in self.lost))
-        return Refits(self.coef[order], self.status[order], flaws, lost, self.cells)
+        return self._replace(
+            coef=self.coef[order], status=self.status[order], flaws=flaws, lost=lost
+        )
 
     def unknown(self, contrasts: Matrix, tolerance: float = ORTHOGONAL) -> tuple[np.ndarray, ...]:
         """The replicates and the contrasts that have no finite value, and what they have."""
@@ -57,17 +61,26 @@ class Refits(NamedTuple):
             found.append((np.full(len(moved), i), moved, values))
         return tuple(map(np.concatenate, zip(*found)))
 
-    def mark(self, values: np.ndarray, contrasts: Matrix) -> np.ndarray:
+    def mark(
+        self, values: np.ndarray, contrasts: Matrix, tolerance: float = ORTHOGONAL
+    ) -> np.ndarray:
         """Put NaN or an infinity where `values`, the contrasts by replicate, have no estimate."""
-        replicates, columns, marks = self.unknown(contrasts)
+        replicates, columns, marks = self.unknown(contrasts, tolerance)
         values[replicates, columns] = 0
         np.add.at(values, (replicates, columns), marks)  # Opposite infinities make NaN.
         values[self.status == NOT_CONVERGED] = np.nan
         return values
 
+    def can_lose(self, contrasts: Matrix, tolerance: float = ORTHOGONAL) -> np.ndarray:
+        """Whether each contrast involves a cell that a replicate can lose."""
+        if self.cells is None:
+            return np.zeros(contrasts.shape[0], bool)
+        return self.cells.moves(contrasts, tolerance)
+
     def moves(self, contrasts: Matrix, origin: np.ndarray) -> np.ndarray:
         """How far each contrast is from its value at `origin`, shape (replicates, contrasts)."""
-        return dense(contrasts @ self.coef.T).T - contrasts @ origin
+        contrasts = contrasts[:, : (width := self.coef.shape[1])]
+        return dense(contrasts @ self.coef.T).T - contrasts @ origin[:width]
 
 
 def joined(parts: list[Refits], coef: np.ndarray | None = None) -> Refits:
@@ -77,6 +90,5 @@ def joined(parts: list[Refits], coef: np.ndarray | None = None) -> Refits:
     coef = np.vstack([part.coef for part in parts]) if coef is None else coef
     each = [part.lost for part in parts if part.lost is not None]
     lost = Lost(*(scipy.sparse.vstack(side, "csr") for side in zip(*each))) if each else None
-    return Refits(
-        coef, np.concatenate([part.status for part in parts]), flaws, lost, parts[0].cells
-    )
+    status = np.concatenate([part.status for part in parts])
+    return Refits(coef, status, flaws, lost, parts[0].cells, sum(x.n_elsewhere for x in parts))

@@ -4,6 +4,7 @@ Arrays are padded to `size`, and what is drawn for the real rows does not depend
 """
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import field
 from typing import Any, NamedTuple
 
@@ -54,6 +55,15 @@ def _count_below(bits: Array, cumulative: Any) -> Array:
     """How many of the cumulative probabilities each word is above."""
     top = (bits >> 32).astype(jnp.uint32)
     return sum((top >= np.uint32(p * 2**32)).astype(jnp.int32) for p in cumulative)
+
+
+def wild_factors(bits: Array, weights: str) -> Array:
+    """Words turned into one of the `WILD_WEIGHTS`, on the host or in a trace."""
+    values, cumulative = WILD_WEIGHTS[weights]
+    choices = _count_below(bits, cumulative)
+    if isinstance(choices, np.ndarray):
+        return np.take(values, choices)
+    return jax.lax.select_n(choices, *(jnp.full(bits.shape, value) for value in values))
 
 
 @pytree
@@ -225,15 +235,26 @@ class Wild(Scheme):
     weights: str = field(metadata=STATIC)
 
     def choose(self, stream: Array) -> Draw:
-        values, cumulative = WILD_WEIGHTS[self.weights]
         if self.cluster is None:
             bits = draws.words(stream, self.units.slots)
         else:
             bits = draws.word(stream, self.cluster.astype(jnp.uint64))
-        factors = jax.lax.select_n(
-            _count_below(bits, cumulative), *(jnp.full(bits.shape, value) for value in values)
-        )
+        factors = wild_factors(bits, self.weights)
         return Draw(y=self.fitted + self.residuals * self.units.average(factors))
+
+
+@pytree
+class Parametric(Scheme):
+    """New outcomes from the fitted distribution."""
+
+    mean: Array
+    dispersion: Array
+    settings: Mapping[str, Array]
+    sampler: Callable[..., Array] = field(metadata=STATIC)
+
+    def choose(self, stream: Array) -> Draw:
+        drawn = self.sampler(draws.key(stream), self.mean, self.dispersion, **self.settings)
+        return Draw(y=drawn.astype(float))
 
 
 @pytree

@@ -1,4 +1,4 @@
-"""Covariances that come from the replicates' scores, with no further solving."""
+"""Each replicate's own standard errors, for studentised intervals."""
 
 from collections.abc import Sequence
 from dataclasses import field, replace
@@ -10,7 +10,6 @@ from jaxreg.core import derivatives, streaming
 from jaxreg.core.problem import Problem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.columns import sum_by_code
-from jaxreg.linalg.covariance import CovarianceMatrix
 from jaxreg.linalg.curvature import factorize
 from jaxreg.linalg.matrices import Matrix, dense
 from jaxreg.resampling import stages
@@ -26,22 +25,6 @@ MOST_PAIRED = 64
 """With more coefficients, the products of pairs of columns no longer stay in cache."""
 CONTRAST_CELLS = 1 << 23
 """Contrasts go in runs of at most this many cells, by coefficient or with clusters by row."""
-
-
-@over_lanes
-def _gradient(problem: Problem, _: None, lane: Lanes) -> Array:
-    return derivatives.expand(problem, lane.coef).gradient
-
-
-def score_covariance(
-    local: LocalProblem, seed: int, n: int, devices: Sequence[jax.Device]
-) -> CovarianceMatrix:
-    """The sandwich whose meat is the covariance of the replicates' gradients at the fit."""
-    job = stages.exact_job(local, devices[0].platform == "cpu", _gradient, None, rows=1)
-    job = job._replace(shared=replace(job.shared, watch=None))
-    found = run_job(job, at_fit(local, draws.streams(seed, np.arange(n))), devices)[0]
-    gradients = local.coordinates.outer_gradient(found - found.mean(axis=0))
-    return local.solved.curvature.sandwich_of_scores(gradients) * (1 / (n - 1))
 
 
 @pytree

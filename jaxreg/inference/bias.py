@@ -1,0 +1,26 @@
+"""The bias of a binary model with few events for each term, which is away from zero."""
+
+import numpy as np
+
+from jaxreg.inference.solved import SolvedProblem
+from jaxreg.linalg.covariance import CovarianceMatrix
+
+EVENTS_A_TERM = 10
+"""With more of the rarer outcome for each coefficient, the bias is not looked for."""
+MATERIAL = 0.3
+"""In standard errors. A bias of this size costs a 95% interval one point of its coverage."""
+
+
+def material_bias(solved: SolvedProblem, matrix: CovarianceMatrix) -> np.ndarray | None:
+    """Of the working coefficients, to first order (Cordeiro and McCullagh, 1991), if it matters."""
+    problem, mean = solved.problem, solved.mean
+    if mean is None or problem.has_penalty or problem.relations or not solved.has_plain_events:
+        return None
+    events = problem.counts @ (problem.y == problem.y.max())
+    if min(events, solved.n - events) >= EVENTS_A_TERM * problem.n_coef:
+        return None
+    _, slope, bend = mean.derivatives(solved.eta)
+    pull = problem.counts * solved.leverage * np.divide(bend, slope, 0 * bend, where=slope != 0)
+    bias = -solved.curvature.solve(problem.design.rmatvec(pull)) / (2 * problem.total)
+    is_material = np.abs(solved.basis @ bias) > MATERIAL * matrix.standard_errors(solved.basis)
+    return bias if is_material.any() else None

@@ -1,0 +1,194 @@
+"""Covariance matrices of the working coefficients, each `inv(H) @ meat @ inv(H)` with its own meat.
+
+Those that correct for the leverage of clusters are in `cluster_leverage.py`.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse import csr_array
+
+from jaxreg.inference.solved import SolvedProblem
+from jaxreg.linalg.blocks import blocks
+from jaxreg.linalg.covariance import CHUNK_CELLS, CovarianceMatrix
+from jaxreg.linalg.matrices import Runs, indicators, row_products, scale_rows
+
+EXACT_FIT = 1e-8
+"""A row whose leverage is within this of 1 is fitted exactly: its residual is rounding error."""
+
+
+def modelled(solved: SolvedProblem, dispersion: float) -> CovarianceMatrix:
+    """The meat is the information, which without a ridge cancels one slice of the bread."""
+    curvature, problem = solved.curvature, solved.problem
+    unit = curvature.sandwich(solved.information) if problem.shrinks else curvature.as_covariance()
+    return unit * (dispersion / problem.total)
+
+
+def row_scores(solved: SolvedProblem) -> np.ndarray:
+    """What multiplies each row of X to give its part of the gradient, for one occurrence."""
+    scores = solved.problem.weights * solved.terms.slope
+    return np.divide(scores, solved.problem.total, out=scores)
+
+
+def mean_score(solved: SolvedProblem) -> np.ndarray | None:
+    """Of one occurrence of a row. At a minimum with no penalty and no relation it is zero."""
+    problem = solved.problem
+    if not (problem.has_penalty or problem.relations or solved.kinked or solved.minimum.sgd):
+        return None
+    return problem.design.rmatvec(problem.counts * row_scores(solved)) / solved.n
+
+
+def _less_mean(
+    solved: SolvedProblem, mean: np.ndarray, total: np.ndarray, squares: float
+) -> CovarianceMatrix:
+    """What to add to the sandwich of scores s for that of `s - size * mean`.
+
+    A mean is no part of a variance. `total` is the sum of `size * s`, and `squares` of `size**2`.
+    The change in the meat is `squares * outer(mean - u, mean - u) - squares * outer(u, u)`, with
+    `u = total / squares`.
+    """
+    u, curvature = total / squares, solved.curvature
+    added, taken = (curvature.sandwich_of_scores(row[None]) for row in (mean - u, u))
+    return (added - taken) * squares
+
+
+def of_rows(solved: SolvedProblem, inflation: np.ndarray | float = 1.0) -> CovarianceMatrix:
+    """White's sandwich, with each row's squared score times its `inflation`."""
+    problem, scores = solved.problem, row_scores(solved)
+    if np.ndim(inflation) and (exact := solved.leverage > 1 - EXACT_FIT).any():
+        # A row that is fitted exactly has no residual to estimate its variance from, so it gets
+        # the variance that the model gives it.
+        variance = solved.safe_dispersion * problem.weights * solved.row_curvature
+        scores = np.where(exact, np.sqrt(variance) / problem.total, scores)
+        inflation = np.where(exact, 1, inflation)
+    counts = problem.counts * inflation
+    matrix = solved.curvature.sandwich(problem.design.gram(counts * scores**2))
+    if (problem.has_penalty or problem.relations) and (mean := mean_score(solved)) is not None:
+        matrix += _less_mean(solved, mean, problem.design.rmatvec(counts * scores), counts.sum())
+    return matrix
+
+
+def crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The groups of rows that share both codes."""
+    return np.unique(
+        first.astype(np.int64) * (int(second.max()) + 1) + second, return_inverse=True
+    )[1]
+
+
+def group_scores(solved: SolvedProblem, groups: np.ndarray) -> Runs:
+    """Each group's part of the gradient."""
+    scores = row_scores(solved)
+    scores *= solved.problem.counts
+    return solved.problem.design.group_sums(scores, groups, int(groups.max()) + 1)
+
+
+def of_clusters(solved: SolvedProblem, groups: np.ndarray) -> CovarianceMatrix:
+    """CR0: each cluster's scores are added up first."""
+    sums = group_scores(solved, groups)
+    matrix = solved.curvature.sandwich_of_scores(sums)
+    if (mean := mean_score(solved)) is not None:
+        sizes = np.bincount(groups, solved.problem.counts)
+        total = np.concatenate([sizes @ run for run in sums])
+        matrix += _less_mean(solved, mean, total, float(sizes @ sizes))
+    return matrix
+
+
+def newey_west(solved: SolvedProblem, lags: int) -> CovarianceMatrix:
+    """Lag j has the weight `1 - j / (lags + 1)`.
+
+    That is the share of the windows of `lags + 1` rows holding one row that also hold another j
+    later. So the windows serve as overlapping clusters.
+    """
+    problem, scores, width = solved.problem, row_scores(solved), lags + 1
+    mean, n = mean_score(solved), problem.n_rows
+
+    def ending_in(ends: slice) -> CovarianceMatrix:
+        rows = slice(max(0, ends.start - lags), min(n, ends.stop))
+        shape = ends.stop - ends.start, rows.stop - rows.start
+        offsets = ends.start - rows.start - np.arange(width)
+        offsets = offsets[(-shape[0] < offsets) & (offsets < shape[1])]
+        windows = scipy.sparse.diags_array(np.ones(len(offsets)), offsets=offsets, shape=shape)
+        sums = windows.tocsr() @ scale_rows(problem.design.take(rows).matrix(), scores[rows])
+        matrix = solved.curvature.sandwich_of_scores(sums)
+        if mean is not None:
+            sizes = windows @ np.ones(shape[1])
+            matrix += _less_mean(solved, mean, sizes @ sums, float(sizes @ sizes))
+        return matrix
+
+    first, *others = blocks(n + lags, max(width, CHUNK_CELLS // (problem.design.n_border + width)))
+    return sum(map(ending_in, others), ending_in(first)) * (1 / width)
+
+
+def within_strata(
+    solved: SolvedProblem, strata: np.ndarray, clusters: np.ndarray | None
+) -> tuple[CovarianceMatrix, CovarianceMatrix]:
+    """The unbiased covariance of a stratified sample, and the part that resampling it misses.
+
+    Drawing the m units of a stratum with replacement gives `(m - 1) / m` of its variance. A
+    stratum of one unit shows none, so that unit's whole score counts, which errs on the safe side.
+    """
+    problem, curvature, scores = solved.problem, solved.curvature, row_scores(solved)
+    if clusters is None:
+        sizes = np.bincount(strata, problem.counts)
+    else:
+        sizes = np.bincount(strata, 1 / np.bincount(clusters)[clusters]).round()
+
+    def scatter(weights: np.ndarray) -> CovarianceMatrix:
+        """The sum over the strata of their weights times the scatter of their units."""
+        weighted = scores * np.sqrt(weights)[strata]
+
+        def of_sums(values: np.ndarray, groups: np.ndarray) -> CovarianceMatrix:
+            sums = problem.design.group_sums(problem.counts * values, groups, int(groups.max()) + 1)
+            return curvature.sandwich_of_scores(sums)
+
+        if clusters is None:
+            whole = curvature.sandwich(problem.design.gram(problem.counts * weighted**2))
+        else:
+            whole = of_sums(weighted, clusters)
+        return whole - of_sums(weighted * np.sqrt((sizes > 1) / sizes)[strata], strata)
+
+    freedom = np.maximum(sizes - 1, 1)
+    return scatter(sizes / freedom), scatter(1 / freedom)
+
+
+def without_negative_part(matrix: CovarianceMatrix, solved: SolvedProblem) -> CovarianceMatrix:
+    """Negative eigenvalues of the border, relative to the inverse Hessian, set to 0."""
+    if not matrix.is_finite:
+        return matrix
+    root = np.linalg.cholesky(solved.free_curvature.inverse)
+    whitened = np.linalg.solve(root, np.linalg.solve(root, matrix.inner.corner).T)
+    values, vectors = np.linalg.eigh(whitened)
+    corner = (root @ vectors * np.maximum(values, 0)) @ (root @ vectors).T
+    return replace(matrix, inner=replace(matrix.inner, corner=corner))
+
+
+def with_model_floor(
+    solved: SolvedProblem, matrix: CovarianceMatrix, directions: csr_array
+) -> CovarianceMatrix:
+    """Raise the variance along each direction to the model's, where it is less.
+
+    A sandwich needs residuals to go on, and along these directions there are only a handful.
+    """
+    if not directions.shape[0]:
+        return matrix
+    gap, design = modelled(solved, solved.safe_dispersion) - matrix, solved.problem.design
+    first = directions.indices[directions.indptr[:-1]]
+    is_level = (np.diff(directions.indptr) == 1) & (first >= design.n_border)
+    # There may be a million levels, so they are never made dense rows.
+    levels = first[is_level] - design.n_border
+    own = indicators(levels, design.n_levels)
+    readings = scipy.sparse.hstack([csr_array(matrix.means[levels]), own], "csr")
+    shortfall = np.zeros(design.n_levels)
+    shortfall[levels] = np.fmax(gap.variances(readings), 0)
+    matrix = replace(
+        matrix, inner=replace(matrix.inner, diagonal=matrix.inner.diagonal + shortfall)
+    )
+    others = directions[~is_level]
+    for chunk in blocks(others.shape[0], max(1, 8 * CHUNK_CELLS // design.n_coef)):
+        moves = others[chunk].toarray()
+        readings = (solved.hessian @ moves.T).T
+        readings /= row_products(readings, moves)[:, None]
+        lack = gap.variances(readings)
+        matrix = matrix.plus_products(moves[lack > 0] * np.sqrt(lack[lack > 0, None]))
+    return matrix

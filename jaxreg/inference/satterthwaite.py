@@ -1,0 +1,112 @@
+"""Satterthwaite's degrees of freedom: how much a sandwich varies from one sample to the next.
+
+They are worked out under the model's own variances, as Bell and McCaffrey (2002) do. If a unit, a
+row or a cluster, has a share `s` of a contrast's variance and a leverage `h`, then
+
+    1 / df <= sum(s**2 / (1 - h)) <= sum(s * h / (1 - h)).
+
+Both are equalities for the mean of a group. The first takes a pass over the rows for each contrast.
+The second is a sandwich, so it serves for any number of contrasts and in a saved model.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.inference.sandwiches import EXACT_FIT
+from jaxreg.inference.solved import SolvedProblem
+from jaxreg.linalg.blocks import blocks
+from jaxreg.linalg.covariance import CHUNK_CELLS, CovarianceMatrix
+from jaxreg.linalg.matrices import Matrix, dense, has_entries, row_products, scale_columns
+
+PLENTY = 200
+"""With this many degrees of freedom, more would narrow an interval by less than 1%."""
+LEVEL_CELLS = 5_000_000
+"""Levels get a pass over the rows each only if rows times levels is less. The bound is close."""
+UNSEEN = 1e-8
+"""A contrast of whose variance the residuals show less than this share rests on the model."""
+
+
+class Satterthwaite(NamedTuple):
+    model: CovarianceMatrix
+    """The inverse Hessian."""
+    noise: CovarianceMatrix
+    """The same with each unit's part times `h / (1 - h)`."""
+    by_term: np.ndarray
+    variances: np.ndarray
+    """Of the terms, by `model`."""
+    clustered: bool
+
+    @classmethod
+    def of(cls, solved: SolvedProblem, noise: CovarianceMatrix, clustered: bool) -> "Satterthwaite":
+        """With the bound for each term."""
+        model = solved.curvature.as_covariance()
+        variances = model.variances(solved.basis)
+        bounds = ratio(variances, noise.variances(solved.basis))
+        return cls(model, noise, bounds, variances, clustered)
+
+    @classmethod
+    def least(cls, ways: Sequence["Satterthwaite"]) -> "Satterthwaite":
+        first, *others = ways
+        noise = sum((way.noise for way in others), first.noise)
+        return first._replace(noise=noise, by_term=np.min([way.by_term for way in ways], axis=0))
+
+    def bound(self, contrasts: Matrix) -> np.ndarray:
+        return ratio(self.model.variances(contrasts), self.noise.variances(contrasts))
+
+    def joint(self, contrasts: Matrix) -> float:
+        """The bound for q contrasts at once. A row adds noise along one direction of the q."""
+        q = contrasts.shape[0]
+        model, noise = (matrix.between(contrasts, contrasts) for matrix in (self.model, self.noise))
+        total = np.trace(np.linalg.solve(model, noise))
+        return (q if self.clustered else q * (q + 1) / 2) / total if total > 0 else np.inf
+
+    def of_combinations(self, contrasts: Matrix, slopes: Matrix) -> np.ndarray:
+        """Of `slopes @ terms`: the harmonic mean of the terms' own, or the bound if that is more.
+
+        The mean alone would let a rare baseline spoil the difference of two large levels.
+        """
+        weighted = scale_columns(slopes, self.variances)
+        shares = weighted * slopes
+        mean = ratio(row_products(weighted, slopes), shares @ (1 / np.maximum(self.by_term, 1)))
+        if ((n_terms := (slopes != 0).sum(axis=1)) == 1).all():
+            return mean
+        return np.where(
+            n_terms == 1, mean, np.fmax(np.where(n_terms, mean, 0), self.bound(contrasts))
+        )
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """Infinite where the bottom is not positive."""
+    return np.divide(top, bottom, out=np.full(len(top), np.inf), where=bottom > 0)
+
+
+def of_rows(solved: SolvedProblem) -> Satterthwaite | None:
+    """For independent rows; or None if every contrast has plenty."""
+    problem, leverage = solved.problem, solved.leverage
+    if leverage.max() * PLENTY < 1:
+        return None
+    design, curvature = problem.design, solved.curvature
+    weights = problem.weights * np.abs(solved.row_curvature) / problem.total
+    seen = weights * problem.counts * (leverage < 1 - EXACT_FIT)
+    inflated = seen / np.maximum(1 - leverage, EXACT_FIT)
+    meat = design.gram(inflated * np.abs(leverage))
+    found = Satterthwaite.of(solved, curvature.sandwich(meat), clustered=False)
+
+    short = found.by_term < PLENTY
+    if design.n_levels * problem.n_rows > LEVEL_CELLS:
+        short &= ~has_entries(solved.basis[:, design.n_border :])
+    terms, squared = np.flatnonzero(short), inflated * weights
+    for chunk in blocks(len(terms), max(1, 4 * CHUNK_CELLS // design.n_coef)):
+        chosen = terms[chunk]
+        tables = design.tables(curvature.solve(dense(solved.basis[chosen]).T))
+
+        def moments(rows: slice, tables: object = tables) -> tuple[np.ndarray, np.ndarray]:
+            squares = design.take(rows).gather(tables) ** 2
+            return seen[rows] @ squares, squared[rows] @ squares**2
+
+        visible, noise = design.over_blocks(moments, max(256, CHUNK_CELLS // 16 // len(chosen)))
+        is_seen = visible > UNSEEN * found.variances[chosen]
+        found.by_term[chosen] = ratio(visible**2, noise * is_seen)
+    return found

@@ -1,0 +1,79 @@
+"""The wild bootstrap of a test, with its null imposed.
+
+Each unit's score at the restricted fit is multiplied by a random weight. One Newton step gives the
+estimates and the scores of that replicate, and so its Wald statistic (Kline and Santos, 2012). For
+least squares the step is exact, and this is the restricted wild bootstrap-t.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse
+
+from jaxreg.inference.covariance import Linear
+from jaxreg.inference.joint_tests import Test
+from jaxreg.inference.sandwiches import row_scores
+from jaxreg.inference.solved import SolvedProblem
+from jaxreg.linalg.blocks import blocks
+from jaxreg.linalg.matrices import Matrix, Runs, dense, indicators
+from jaxreg.linalg.small import DEPENDENT_ROWS, diagonal_scale
+from jaxreg.resampling.schemes import wild_factors
+from jaxreg.runtime import draws
+
+CHUNK_CELLS = 4_000_000
+"""Units times targets times replicates at a time."""
+TIE = 1e-9
+"""Weights that are all alike give the data's own statistic, to within this share of it."""
+
+
+def _matrix(runs: Runs) -> Matrix:
+    return scipy.sparse.hstack(runs, "csr") if runs.levels.shape[1] else runs.border
+
+
+def wild_test(
+    null: SolvedProblem,
+    targets: Linear,
+    clusters: Sequence[np.ndarray],
+    weights: str,
+    streams: np.ndarray,
+) -> Test:
+    """`null` is the restricted fit. With two ways of clusters, the first is drawn."""
+    problem, design, curvature = null.problem, null.problem.design, null.curvature
+    ways = clusters or [np.arange(problem.n_rows)]
+    drawn, n_units = ways[0], int(ways[0].max()) + 1
+    # Without clusters a row stands for several units, whose sum has the root of their number.
+    repeats = np.ones(n_units) if clusters else np.sqrt(problem.counts)
+    counts = problem.counts / repeats[drawn]
+    scores = counts * row_scores(null)
+    bend = counts * problem.weights * null.row_curvature / problem.total
+    sums = _matrix(design.group_sums(scores, drawn, n_units))
+    toward = curvature.solve(dense(targets.contrasts).T)
+    along, q = design.matvec(toward).T, len(targets.estimate)
+
+    def parts(codes: np.ndarray, x: np.ndarray) -> tuple[Matrix, Matrix]:
+        """What the weights, and the step, add to each group's part of one target."""
+        size = int(codes.max()) + 1
+        own = indicators(codes, size, x * scores).T @ indicators(drawn, n_units)
+        return own, _matrix(design.group_sums(x * bend, codes, size))
+
+    by_target = [[parts(codes, x) for codes in ways] for x in along]
+
+    def statistics(summed: np.ndarray, single: np.ndarray) -> np.ndarray:
+        gradient = sums.T @ summed
+        step, moved = curvature.solve(gradient), (toward.T @ gradient).T
+        influence = np.array([np.vstack([a @ single - b @ step for a, b in x]) for x in by_target])
+        influence = np.ascontiguousarray(influence.transpose(2, 0, 1))
+        spread = influence @ influence.mT
+        scale = diagonal_scale(spread)
+        inverse = np.linalg.pinv(spread / scale[:, None] / scale[..., None], DEPENDENT_ROWS, True)
+        return np.einsum("bi,bij,bj->b", moved / scale, inverse, moved / scale)
+
+    observed = float(statistics(repeats[:, None], np.ones((n_units, 1)))[0])
+    if q >= n_units or not np.isfinite(observed) or not scores.any():
+        return Test(np.nan, q, np.nan)
+    beyond, units = 0, np.arange(n_units, dtype=np.uint64)[:, None]
+    size = max(sum(int(codes.max()) + 1 for codes in ways) * q, problem.n_coef)
+    for chunk in blocks(len(streams), max(1, CHUNK_CELLS // size)):
+        factors = wild_factors(draws.word(streams[None, chunk], units), weights)
+        beyond += int((statistics(factors, factors) >= observed * (1 - TIE)).sum())
+    return Test(observed, q, (1 + beyond) / (1 + len(streams)))
