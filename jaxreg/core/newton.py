@@ -59,6 +59,8 @@ class Newton:
     def minimize(self, problem: Problem, start: Solution) -> Solution:
         xp, accuracy, n = namespace(start.coef), self.accuracy, problem.counts.sum()
         exact = self.curvature is None
+        # A step longer than the planned one could leave the feasible set, with no way back.
+        may_lengthen = exact and not (problem.relations and problem.relations.n_constraints)
 
         def keeps_hessian(last: Iterate, gradient: Array) -> bool:
             """On the host: whether the last curvature will do, with a BFGS update."""
@@ -94,7 +96,7 @@ class Newton:
         def step(iterate: Iterate) -> Iterate:
             new = advance(iterate, expand, problem.relations, self.qp, guarded=exact)
             in_tail = abs(np.e * new.step.decrement / iterate.step.decrement - 1) < TAIL_MATCH
-            return new._replace(length=xp.where(in_tail & exact, TAIL_LENGTH, new.length))
+            return new._replace(length=xp.where(in_tail & may_lengthen, TAIL_LENGTH, new.length))
 
         model = expand(None, start.coef)
         planned = newton_step(model, start.coef, problem.relations, self.qp, start.multipliers)
