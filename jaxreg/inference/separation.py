@@ -15,7 +15,15 @@ from jaxreg.inference.directions import Directions
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.dense import CACHE_CELLS
-from jaxreg.linalg.matrices import dense, indicators, row_norms, scale_columns, scale_rows
+from jaxreg.linalg.matrices import (
+    Matrix,
+    dense,
+    has_entries,
+    indicators,
+    row_norms,
+    scale_columns,
+    scale_rows,
+)
 from jaxreg.strategy.choice import PERFECT_FIT
 from jaxreg.strategy.rank import null_space
 
@@ -135,12 +143,48 @@ def _by_levels(optimum: SolvedProblem, partitions: Sequence[Partition]) -> Separ
     if cells is None:
         return None
     n_rows, side = cells.sizes[:, 0], np.sign(cells.sizes[:, 1]).astype(int)
-    free = np.flatnonzero(is_free(optimum, cells.directions, side))
+    free = np.flatnonzero(_free_together(optimum, cells.directions, side))
     levels = [
         SeparatedLevel(factors[cells.partition[k]], cells.level[k], n_rows[k], side[k])
         for k in free
     ]
     return Separation(cells.directions.take(free), levels) if levels else None
+
+
+def _free_together(optimum: SolvedProblem, directions: Directions, sides: np.ndarray) -> np.ndarray:
+    """Which cells can move to their sides, alone or with others.
+
+    Under an order, the second of two levels without events can fall only if the first does too.
+    Steps t >= 0 that no relation blocks form a cone, so each that can be positive can reach 1 in
+    the same solution. A linear program finds them by maximising the sum of min(t, 1).
+    """
+    problem, free = optimum.problem, is_free(optimum, directions, sides)
+    if (relations := problem.relations) is None or free.all() or len(free) == 1:
+        return free
+    from scipy.optimize import linprog
+
+    involved = np.flatnonzero(~is_free(optimum, directions))
+    directions, k = directions.take(involved), len(involved)
+
+    def changes(rows: Matrix) -> csr_array:
+        """Of each row that some step changes, without rounding error and scaled to length 1."""
+        found = abs(directions.signs(rows)) * (csr_array(rows) @ directions.vectors.T)
+        found = scale_columns(found[has_entries(found)], sides[involved].astype(float))
+        found = scale_rows(found, 1 / row_norms(found))
+        return scipy.sparse.hstack([found, found])
+
+    held = [relations.A[relations.is_two_sided], *(each.held() for each in problem.quadratics)]
+    fixed, blocking = scipy.sparse.vstack(list(map(changes, held))), changes(relations.A)
+    # Each step is the sum of a part up to 1, which is rewarded, and the rest.
+    best = linprog(
+        np.repeat([-1.0, 0.0], k),
+        *(blocking, np.zeros(blocking.shape[0])),
+        *(fixed, np.zeros(fixed.shape[0])),
+        bounds=[(0, 1)] * k + [(0, None)] * k,
+    )
+    if best.status == 0:
+        free[involved] = best.x[:k] > 0.5
+    return free
 
 
 def _by_program(optimum: SolvedProblem, sides: np.ndarray) -> Separation | None:

@@ -70,3 +70,56 @@ def test_firth_adds_half_an_event_to_each_cell_of_a_saturated_model():
     ):
         fit = jaxreg.fit(f"{y} ~ band - 1", frame, loss=loss, penalty=jaxreg.firth())
         assert_within(fit.coef, expected, fit.se, 1e-6)
+
+
+def grades(events):
+    """Five grades of 50 rows, with so many events each."""
+    y = np.concatenate([np.arange(50) < count for count in events]) * 1
+    return pd.DataFrame({"grade": np.repeat(list("ABCDE"), 50), "y": y, "x": np.arange(250) % 7})
+
+
+UP, DOWN = (jaxreg.monotone("grade", way, list("ABCDE")) for way in ("increasing", "decreasing"))
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+@pytest.mark.parametrize("terms", ["grade", "x + C(grade, Treatment('C'))"])
+@pytest.mark.parametrize(
+    ("events", "order", "named"),
+    [
+        ([0, 0, 5, 7, 9], UP, "AB"),
+        ([0, 0, 0, 0, 9], UP, "ABCD"),
+        ([0, 3, 0, 7, 0], UP, "A"),
+        ([3, 0, 0, 7, 0], UP, ""),
+        ([9, 0, 5, 0, 0], DOWN, "DE"),
+        ([0, 0, 5, 7, 9], DOWN, ""),
+    ],
+)
+def test_under_an_order_the_levels_that_can_fall_together_are_named(
+    loss, terms, events, order, named
+):
+    assert separated_levels(f"y ~ {terms}", grades(events), loss=loss, constraints=order) == named
+
+
+@pytest.mark.parametrize(
+    ("events", "options", "named"),
+    [
+        ([5, 7, 9, 50, 50], {"constraints": UP}, "DE"),
+        ([0, 0, 9, 50, 50], {"constraints": [UP, "Intercept >= -8"]}, "DE"),
+        ([0, 0, 5, 7, 9], {"constraints": [UP, "Intercept >= -8"]}, ""),
+        ([0, 0, 5, 7, 9], {"constraints": UP, "penalty": jaxreg.ridge(1e-9)}, ""),
+        ([0, 0, 5, 7, 9], {"constraints": "grade[T.B] == 0"}, "AB"),
+        ([5, 0, 0, 7, 0], {"constraints": ["grade[T.B] == grade[T.C]", "grade[T.E] >= -2"]}, "BC"),
+        ([5, 0, 50, 7, 9], {"constraints": "grade[T.B] + grade[T.C] == 0"}, "BC"),
+        ([5, 0, 0, 7, 9], {"constraints": "grade[T.B] + grade[T.C] >= -9"}, ""),
+    ],
+)
+def test_only_the_levels_that_no_relation_holds_are_named(events, options, named):
+    assert separated_levels("y ~ grade", grades(events), loss="logistic", **options) == named
+
+
+def separated_levels(formula, frame, **options):
+    try:
+        jaxreg.fit(formula, frame, **options)
+    except jaxreg.SeparationError as error:
+        return "".join(re.findall(r"= '(\w)' has", str(error))) or str(error)
+    return ""
