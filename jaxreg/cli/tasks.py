@@ -162,4 +162,4 @@ def _check_constraints(entry: Entry, predictors: Side, split: Split, constraints
     with entry.source.blaming("formula"):
         encoder = learn(predictors, split.train)
     with entry.source.blaming("constraints"):
-        resolve(constraints, terms_of(encoder), encoder.factors)
+        resolve(constraints, terms_of(encoder), encoder)

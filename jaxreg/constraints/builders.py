@@ -6,36 +6,43 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxreg.constraints.redundancy import ROUNDING
 from jaxreg.constraints.terms import Terms
-from jaxreg.constraints.text import CONSTANT, Linear, Relation, Statement, check_size
-from jaxreg.data.encoders import Factor
-from jaxreg.errors import ConstraintError, check_choice, listing, suggestion
+from jaxreg.constraints.text import CONSTANT, MAX_RELATIONS, Linear, Relation, Statement, check_size
+from jaxreg.data.encoders import Encoder
+from jaxreg.errors import ConstraintError, DataError, check_choice, listing, suggestion
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+    from jaxreg.data.formula.crossing import Crossing
 
 MAX_PATTERN_TERMS = 5_000
+MAX_SHOWN_LEVELS = 7
+"""The text of a longer order has only its ends."""
+STILL = 1e-6
+"""A sum below this share of the sizes of its parts is the error of a regression, and so zero."""
+
+
+class Model(NamedTuple):
+    """What constraints are stated on."""
+
+    terms: Terms
+    encoder: Encoder | None
+    drift: np.ndarray | None
+    """If terms are redundant: a move of the coefficients that changes no row of the data."""
 
 
 class Builder:
     """A constraint that becomes chains of relations once the model's terms are known."""
 
-    def expand(self, terms: Terms, factors: Sequence[Factor]) -> list[Statement]:
+    def expand(self, model: Model) -> list[Statement]:
         raise NotImplementedError
-
-    def chain(self, names: Sequence[str | None], sign: str, terms: Terms) -> Statement:
-        """`names[0] sign names[1] sign ...`, where None stands for 0."""
-        check_size(len(names) - 1)
-        origin, texts, relations = repr(self), [name or "0" for name in names], []
-        for pair, (left, right) in zip(itertools.pairwise(names), itertools.pairwise(texts)):
-            gap: Linear = defaultdict(float)
-            for name, weight in zip(pair, (1, -1) if sign == "<=" else (-1, 1)):
-                if name is not None:
-                    gap[terms.position(name, origin)] += weight
-            relations.append(Relation.of(f"{left} {sign} {right}", gap))
-        return Statement(f" {sign} ".join(texts), relations, origin)
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,9 +58,21 @@ class Decaying(Builder):
     def chains(self) -> list[list[str]]:
         return _expand_pattern(self.terms) if isinstance(self.terms, str) else [list(self.terms)]
 
-    def expand(self, terms: Terms, factors: Sequence[Factor]) -> list[Statement]:
+    def expand(self, model: Model) -> list[Statement]:
         sign = ">=" if self.sign > 0 else "<="
-        return [self.chain([*names, None], sign, terms) for names in self.chains]
+        return [self._chain([*names, None], sign, model.terms) for names in self.chains]
+
+    def _chain(self, names: Sequence[str | None], sign: str, terms: Terms) -> Statement:
+        """`names[0] sign names[1] sign ...`, where None stands for 0."""
+        check_size(len(names) - 1)
+        origin, texts, relations = repr(self), [name or "0" for name in names], []
+        for pair, (left, right) in zip(itertools.pairwise(names), itertools.pairwise(texts)):
+            gap: Linear = defaultdict(float)
+            for name, weight in zip(pair, (1, -1) if sign == "<=" else (-1, 1)):
+                if name is not None:
+                    gap[terms.position(name, origin)] += weight
+            relations.append(Relation.of(f"{left} {sign} {right}", gap))
+        return Statement(f" {sign} ".join(texts), relations, origin)
 
 
 def decaying(terms: str | Sequence[str], sign: int = +1) -> Builder:
@@ -104,28 +123,95 @@ class Monotone(Builder):
     def __repr__(self) -> str:
         return f"monotone({self.column!r}, {self.direction!r})"
 
-    def expand(self, terms: Terms, factors: Sequence[Factor]) -> list[Statement]:
-        factor = next((f for f in factors if self.column in (f.name, f.column)), None)
-        if factor is None:
-            hint = suggestion(self.column, [f.column for f in factors]) if factors else ""
-            raise ConstraintError(
-                f"{self!r}: the formula has no factor {self.column!r} with a main effect in "
-                f"treatment coding. A numeric column becomes one as C({self.column}). {hint}"
-            )
-        if self.levels is None and not factor.ordered:
-            raise ConstraintError(
-                f"{self!r}: the levels ({listing(factor.levels)}) are plain text, which has no "
-                "order. List them in order with levels=, or use an ordered categorical."
-            )
-        term_of = dict(zip(factor.levels, factor.terms))
-        term_of |= {str(level): term for level, term in term_of.items()}
-        levels = factor.levels if self.levels is None else self.levels
-        for level in levels:
-            if level not in term_of:
+    def expand(self, model: Model) -> list[Statement]:
+        factor = self._factor(model.encoder)
+        chosen = self._positions(factor)[::-1]
+        try:
+            if (n_relations := factor.n_cells * (len(chosen) - 1)) > MAX_RELATIONS:
+                raise DataError(
+                    f"its {len(chosen):,} levels in {factor.n_cells:,} cell(s) make "
+                    f"{n_relations:,} relations, and the limit is {MAX_RELATIONS:,}."
+                )
+            effects, cells = factor.effects(chosen), factor.cells()
+        except DataError as error:
+            raise ConstraintError(f"{self!r}: {error}") from None
+        first = len(model.terms.names) - effects.shape[1]  # 1 if there is an intercept.
+        rows = np.arange(effects.shape[0]).reshape(len(cells), len(chosen))
+        pairs = [pair for cell in rows for pair in itertools.pairwise(cell)]
+        if model.drift is not None and factor.partners:
+            pairs = _determined_pairs(effects, rows, model.drift[first:]) or pairs
+        names = [f"{factor.column}[{factor.levels[at]}]" for at in chosen]
+        labels = self._as_terms(factor, chosen) or names
+        sign, weight = (">=", -1) if self.direction == "increasing" else ("<=", 1)
+        later, earlier = np.array(pairs, int).reshape(-1, 2).T
+        gaps, relations = weight * (effects[later] - effects[earlier]), []
+        gaps = gaps * (abs(gaps) > ROUNDING * abs(effects[later]))
+        for pair, (start, stop) in zip(pairs, itertools.pairwise(gaps.indptr)):
+            label = f" {sign} ".join(labels[row % len(chosen)] for row in pair)
+            label += f" where {cell}" if (cell := cells[pair[0] // len(chosen)]) else ""
+            gap = dict(zip((first + gaps.indices[start:stop]).tolist(), gaps.data[start:stop]))
+            relations.append(Relation.of(label, gap))
+        return [Statement(self._text(names[::-1], factor.partners), relations, repr(self))]
+
+    def _factor(self, encoder: Encoder | None) -> "Crossing":
+        from jaxreg.data.formula.crossing import crossings  # formulaic is slow to import.
+
+        factors = crossings(encoder)
+        for factor in factors:
+            if self.column in (factor.name, factor.column):
+                return factor
+        hint = suggestion(self.column, [factor.column for factor in factors]) if factors else ""
+        raise ConstraintError(
+            f"{self!r}: the formula has no factor {self.column!r} that is not absorbed. "
+            f"A numeric column becomes one as C({self.column}). {hint}"
+        )
+
+    def _positions(self, factor: "Crossing") -> list[int]:
+        """Where the levels of the order are among the factor's."""
+        if self.levels is None:
+            if not factor.ordered:
+                raise ConstraintError(
+                    f"{self!r}: the levels ({listing(factor.levels)}) are plain text, which has no "
+                    "order. List them in order with levels=, or use an ordered categorical."
+                )
+            return list(range(len(factor.levels)))
+        position = {level: at for at, level in enumerate(factor.levels)}
+        position |= {str(level): at for level, at in position.items()}
+        for level in self.levels:
+            if level not in position:
                 hint = suggestion(level, factor.levels)
                 raise ConstraintError(f"{self!r}: the data have no level {level!r}. {hint}")
-        sign = ">=" if self.direction == "increasing" else "<="
-        return [self.chain([term_of[level] for level in reversed(levels)], sign, terms)]
+        return [position[level] for level in self.levels]
+
+    @staticmethod
+    def _as_terms(factor: "Crossing", chosen: list[int]) -> list[str] | None:
+        """The term of each level, with 0 for the baseline, if that is the level's whole effect."""
+        plain = next((x for x in factor.formula.factors if x.name == factor.name), None)
+        if plain is None or not factor.stands_alone:
+            return None
+        return [plain.terms[at] or "0" for at in chosen]
+
+    def _text(self, names: list[str], partners: list[str]) -> str:
+        if len(names) > MAX_SHOWN_LEVELS:
+            names = [*names[:2], "...", *names[-2:]]
+        order = (" <= " if self.direction == "increasing" else " >= ").join(names)
+        return f"{order}, at any {listing(partners)}" if partners else order
+
+
+def _determined_pairs(
+    effects: "csr_array", cells: np.ndarray, drift: np.ndarray
+) -> list[tuple[Any, Any]]:
+    """In each cell, each row of `effects` and the next whose difference from it the data determine.
+
+    So an order passes over a level that has no rows in that cell.
+    """
+    moves, sizes, pairs = effects @ drift, abs(effects) @ np.abs(drift), []
+    for cell in cells:
+        for at, row in enumerate(cell, 1):
+            rest = cell[at:]
+            still = np.abs(moves[rest] - moves[row]) <= STILL * (sizes[rest] + sizes[row])
+            pairs += [(row, other) for other in rest[still][:1]]
+    return pairs
 
 
 def monotone(
@@ -133,8 +219,9 @@ def monotone(
 ) -> Builder:
     """Effects of a factor that are "increasing" or "decreasing" along its levels.
 
-    The baseline counts as 0. The order is that of `levels`, which may be a subset, or else that
-    of an ordered categorical or of numbers.
+    The order is that of `levels`, which may be a subset, or else that of an ordered categorical
+    or of numbers. If the factor is in interactions, it holds at every level of the other factors,
+    and over the range that each number had in the fit.
     """
     check_choice("direction", direction, ("increasing", "decreasing"))
     if levels is not None and not 2 <= len(set(levels)) == len(levels):
@@ -151,7 +238,8 @@ class Inequalities(Builder):
     def __repr__(self) -> str:
         return "inequalities(G, h)"
 
-    def expand(self, terms: Terms, factors: Sequence[Factor]) -> list[Statement]:
+    def expand(self, model: Model) -> list[Statement]:
+        terms = model.terms
         names = terms.names if self.terms is None else self.terms
         if self.G.shape[1] != len(names):
             raise ConstraintError(

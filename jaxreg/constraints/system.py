@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg.constraints import feasible
-from jaxreg.constraints.builders import Builder
+from jaxreg.constraints.builders import STILL, Builder, Model
 from jaxreg.constraints.feasible import Polyhedron
 from jaxreg.constraints.redundancy import MAX_SEARCHED_TERMS, Reasons, implied_rows
 from jaxreg.constraints.terms import Terms
 from jaxreg.constraints.text import Relation, Statement, check_size, parse
-from jaxreg.data.encoders import Factor
+from jaxreg.data.encoders import Encoder
 from jaxreg.errors import ConstraintError, listing
 
 FEW_PER_TERM, FEW_SPARE = 2, 20
@@ -24,7 +24,7 @@ the cost is out of all proportion to the model. Bounds with an order in two dire
 
 
 class Chain(NamedTuple):
-    """Relations that are linked by shared terms."""
+    """Relations that are linked by shared terms, or by being stated as one order."""
 
     text: str
     rows: np.ndarray
@@ -64,6 +64,12 @@ class System:
         whole[:, self.columns] = self.G
         return whole
 
+    def undetermined(self, drift: np.ndarray) -> np.ndarray:
+        """The redundant or entangled terms of the relations that change along `drift`."""
+        move = drift[self.columns]
+        changes = np.abs(self.G @ move) > STILL * (np.abs(self.G) @ np.abs(move))
+        return self.columns[self.G[changes].any(axis=0) & (move != 0)]
+
     def binding(self, binds: np.ndarray) -> tuple[list[str], np.ndarray]:
         """Each relation that the user stated, and the share of the fits in which it binds.
 
@@ -80,8 +86,12 @@ class System:
 
         m, k = self.G.shape
         rows, columns = np.nonzero(self.G)
-        links = coo_array((np.ones(len(rows)), (rows, m + columns)), (m + k, m + k))
-        of_row, of_column = np.split(connected_components(links, directed=False)[1], [m])
+        # The nodes are the rows, the terms and the statements. The 0 of a baseline is no term, so
+        # only the statement joins the parts of an order on either side of it.
+        stated = [(row, m + k + source) for row in range(m) for source in self.sources[row]]
+        edges, size = np.r_[np.c_[rows, m + columns], stated].T, m + k + len(self.statements)
+        links = coo_array((np.ones(edges.shape[1]), tuple(edges)), (size, size))
+        of_row, of_column, _ = np.split(connected_components(links, directed=False)[1], [m, m + k])
         chains = []
         for number in dict.fromkeys(of_row):
             rows = np.flatnonzero(of_row == number)
@@ -104,18 +114,26 @@ class System:
         return ranges
 
 
-def resolve(constraints: Any, terms: Sequence[str], factors: Sequence[Factor]) -> System | None:
-    """The system of a list of texts and builders, or None if they constrain nothing."""
+def resolve(
+    constraints: Any,
+    terms: Sequence[str],
+    encoder: Encoder | None = None,
+    drift: np.ndarray | None = None,
+) -> System | None:
+    """The system of a list of texts and builders, or None if they constrain nothing.
+
+    `drift` is as in `Model`. With it, `monotone` passes over the empty cells of an interaction.
+    """
     if constraints is None:
         return None
-    index, statements = Terms(terms, ConstraintError), []
+    model, statements = Model(Terms(terms, ConstraintError), encoder, drift), []
     for item in constraints if isinstance(constraints, list | tuple) else [constraints]:
         if not isinstance(item, str | Builder):
             raise ConstraintError(
                 "A constraint is text such as 'a >= b >= 0', or comes from jaxreg.decaying, "
                 f"jaxreg.monotone or jaxreg.inequalities. {item!r} is neither."
             )
-        statements += [parse(item, index)] if isinstance(item, str) else item.expand(index, factors)
+        statements += [parse(item, model.terms)] if isinstance(item, str) else item.expand(model)
     system = _assemble(statements, len(terms))
     if system is None:
         return None

@@ -63,7 +63,7 @@ def test_leaving_rows_out_keeps_the_feasible_set_and_what_binds(seed):
         f"{a} * a + {b} * b + {c} * c {'==' if equal else '<='} {bound} + 0 * {i}"
         for i, ((a, b, c), bound, equal) in enumerate(zip(G, h, equality))
     ]
-    system = resolve(texts, NAMES, [])
+    system = resolve(texts, NAMES)
     assert len(system.h) < 40
     kept = np.vstack([system.G, -system.G[system.equality]])
     for cost in random.standard_normal((10, 3)):
@@ -80,24 +80,24 @@ def test_leaving_rows_out_keeps_the_feasible_set_and_what_binds(seed):
 def test_a_row_that_cuts_off_a_small_corner_is_kept_in_any_units(unit):
     loose = [f"a + {i} * b <= {unit * (i + 5)}" for i in range(2, 40)]
     cut = f"a + b <= {unit * (2 - 1e-9)!r}"
-    system = resolve([f"a <= {unit}", f"b <= {unit}", cut, *loose], NAMES, [])
+    system = resolve([f"a <= {unit}", f"b <= {unit}", cut, *loose], NAMES)
     assert system.labels == [f"a <= {unit}", f"b <= {unit}", cut]
 
 
 def test_too_many_necessary_relations_are_refused():
     G = np.random.default_rng(0).standard_normal((2000, 3))
     with pytest.raises(jaxreg.ConstraintError, match="over 112 relations among 3 terms"):
-        resolve(jaxreg.inequalities(G, np.linalg.norm(G, axis=1)), NAMES, [])
+        resolve(jaxreg.inequalities(G, np.linalg.norm(G, axis=1)), NAMES)
 
 
 def test_a_contradiction_among_many_names_only_its_parts():
     texts = [f"a >= {-i}" for i in range(1998)] + ["b >= a", "b <= -0.5"]
     with pytest.raises(jaxreg.ConstraintError, match=r"other: 'a >= 0', 'b >= a', 'b <= -0.5'\.$"):
-        resolve(texts, NAMES, [])
+        resolve(texts, NAMES)
 
 
 def test_rows_whose_labels_round_alike_are_both_kept():
-    system = resolve(jaxreg.inequalities([[1], [1]], [1_000_000.1, 1_000_000.4], ["a"]), NAMES, [])
+    system = resolve(jaxreg.inequalities([[1], [1]], [1_000_000.1, 1_000_000.4], ["a"]), NAMES)
     assert system.ranges[1, 0] == 1_000_000.1
 
 
@@ -109,7 +109,7 @@ def test_ranges_of_orders_and_bounds_equal_linear_programs(seed):
     h = G @ random.standard_normal(6) + np.r_[0, random.random(8)]
     names = [f"x{j}" for j in range(6)]
     first = " + ".join(f"{weight} * {name}" for weight, name in zip(G[0], names))
-    system = resolve([f"{first} == {h[0]}", jaxreg.inequalities(G[1:], h[1:])], names, [])
+    system = resolve([f"{first} == {h[0]}", jaxreg.inequalities(G[1:], h[1:])], names)
     for sign, found in zip((1, -1), system.ranges):
         programs = [linprog(sign * u, G, h, G[:1], h[:1], bounds=(None, None)) for u in units[:6]]
         assert_allclose(sign * found, [p.fun if p.status == 0 else -np.inf for p in programs])
@@ -119,16 +119,16 @@ def test_a_huge_factor_costs_no_row_of_its_length_for_each_relation():
     terms = ["Intercept", *(f"zone[T.{i}]" for i in range(100_000)), "debt"]
     texts = [f"zone[T.{i + 1}] >= zone[T.{i}]" for i in range(500, 700)]
     constraints = [*texts, jaxreg.decaying(["debt", "zone[T.7]"]), "debt <= 2"]
-    assert len(resolve(constraints, terms, []).chains) == 2
+    assert len(resolve(constraints, terms).chains) == 2
     tracemalloc.start()
-    system = resolve(constraints, terms, [])
+    system = resolve(constraints, terms)
     ranges, peak = system.ranges, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 200 * len(terms)
     assert system.columns.tolist() == [8, *range(501, 702), 100_001]
     assert_array_equal(ranges[:, [0, 8, -1]], [[-np.inf, 0, 0], [np.inf, 2, 2]])
     with pytest.raises(jaxreg.ConstraintError, match="Did you mean 'debt'"):
-        resolve("dept >= 0", terms, [])
+        resolve("dept >= 0", terms)
 
 
 def test_a_typo_in_an_option_is_an_option_error():

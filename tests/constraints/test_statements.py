@@ -23,7 +23,7 @@ TERMS = ["Intercept", "a", "b", "C(g)[T.x y]", "부채 비율"]
     ],
 )
 def test_text_becomes_a_matrix(text, G, h):
-    system = resolve(text, TERMS, [])
+    system = resolve(text, TERMS)
     assert_allclose(system.over_all_terms(), G)
     assert_allclose(system.h, h)
 
@@ -44,7 +44,7 @@ def test_text_becomes_a_matrix(text, G, h):
 )
 def test_a_bad_constraint_is_explained(constraints, message):
     with pytest.raises(jaxreg.ConstraintError, match=message):
-        resolve(constraints, TERMS, [])
+        resolve(constraints, TERMS)
 
 
 def test_random_text_parses_or_raises_a_jaxreg_error():
@@ -53,7 +53,7 @@ def test_random_text_parses_or_raises_a_jaxreg_error():
     for _ in range(20_000):
         text = "".join(chooser.choices(pieces, k=chooser.randint(0, 7)))
         with contextlib.suppress(jaxreg.ConstraintError):
-            system = resolve(text, TERMS, [])
+            system = resolve(text, TERMS)
             parsed += 1
             assert system is None or np.isfinite(system.G).all()
     assert parsed > 5
@@ -61,7 +61,7 @@ def test_random_text_parses_or_raises_a_jaxreg_error():
 
 def test_a_pattern_makes_one_chain_for_each_variable():
     terms = [f"{name}_lag{k}" for k in range(2) for name in ("debt", "cash")]
-    system = resolve(jaxreg.decaying("{debt,cash}_lag{0..1}", sign=-1), terms, [])
+    system = resolve(jaxreg.decaying("{debt,cash}_lag{0..1}", sign=-1), terms)
     texts = [chain.text for chain in system.chains]
     assert texts == ["debt_lag0 <= debt_lag1 <= 0", "cash_lag0 <= cash_lag1 <= 0"]
 
@@ -72,7 +72,10 @@ def test_monotone_levels_equal_isotonic_regression():
     frame = table()
     fit = jaxreg.fit("real ~ C(year)", frame, constraints=jaxreg.monotone("year"))
     assert_allclose(fit.predict(), IsotonicRegression().fit_transform(frame.year, frame.real))
-    assert "monotone('year', 'increasing') means: C(year)[T.9] >= C(year)[T.8]" in fit.summary()
+    assert (
+        "monotone('year', 'increasing') means: year[0] <= year[1] <= ... <= year[8]"
+        in fit.summary()
+    )
 
 
 def test_text_levels_need_an_order():

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,16 @@ LEAST_NUMBERS, NUMBERS_SHARE = 10, 0.8
 
 
 @dataclass(frozen=True)
+class Extent:
+    """What constraints need to know of the rows of a fit. A saved model does not keep it."""
+
+    ordered: frozenset[str] = frozenset()
+    """The factors whose levels have a meaningful order."""
+    ranges: Mapping[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
+    """For each numeric expression in an interaction, the ends of each of its columns."""
+
+
+@dataclass(frozen=True)
 class Formula:
     """The predictors of a formula, with the levels and the transforms' state learnt in the fit."""
 
@@ -50,6 +60,7 @@ class Formula:
     borrowed: Mapping[str, Any] | None = None
     """The names from the caller's scope, or None for a formula from a config or a file."""
     absorber: Absorber | None = None
+    extent: Extent = Extent()
 
     @property
     def intercept(self) -> bool:
@@ -202,7 +213,8 @@ class Learner:
         codes = {text: found.codes for text, found in levels.items()}
         matrix = assemble(layout, numbers, codes, learnt.levels, len(index), check)
         factors = _main_effects(layout, learnt, levels)
-        return Formula(side, learnt, layout, factors, self.reader.borrowed), matrix
+        extent = _extent(side, variables, numbers, levels)
+        return Formula(side, learnt, layout, factors, self.reader.borrowed, None, extent), matrix
 
 
 def learn(side: Side, frame: pd.DataFrame) -> Encoder:
@@ -248,6 +260,21 @@ def _check_levels(expression: Expression, levels: Levels, index: pd.Index, sourc
 
 def _numeric(labels: pd.Index) -> np.ndarray:
     return pd.notna(pd.to_numeric(labels.to_numpy(object), errors="coerce"))
+
+
+def _extent(
+    side: Side,
+    variables: Mapping[str, Variable],
+    numbers: Mapping[str, np.ndarray],
+    levels: Mapping[str, Levels],
+) -> Extent:
+    interacting = {part.text for term in side.terms if term.parts[1:] for part in term.parts}
+    ranges = {
+        text: {name: (numbers[name].min(), numbers[name].max()) for name in variable.columns}
+        for text, variable in variables.items()
+        if levels and text in interacting and isinstance(variable, Numbers)
+    }
+    return Extent(frozenset(text for text, found in levels.items() if found.ordered), ranges)
 
 
 def _main_effects(layout: Layout, learnt: Learnt, levels: dict[str, Levels]) -> tuple[Factor, ...]:
