@@ -34,6 +34,7 @@ from jaxreg.losses.kernel import Mean, trace_loss, trace_mean
 from jaxreg.model import absorbed as absorption
 from jaxreg.penalties import Penalty
 from jaxreg.strategy.conditioning import WorkingDesign
+from jaxreg.strategy.drift import drift
 from jaxreg.strategy.representation import Demands, working_design
 from jaxreg.strategy.sizes import column_spreads
 
@@ -164,7 +165,7 @@ def specify(
     check_columns(loss, y.size // n)
     kernel, mean = trace_loss(loss, y.shape[1:]), trace_mean(loss)
     check_loss(kernel, mean, n)
-    system = resolve(statement.constraints, sample.terms, sample.encoder.factors)
+    system = resolve(statement.constraints, sample.terms, sample.encoder)
 
     ones = np.ones(n)
     counts = ones if sample.frequency is None else sample.frequency
@@ -194,7 +195,12 @@ def specify(
     )
     target = (y - sample.offset if sample.offset.any() else y) if loss.squared and exact else None
     working = working_design(matrix, demands, shares, sample.rounding, target)
-    _report_redundant(working, reported, sample, system)
+    caught = np.zeros(0, int)
+    if system is not None and working.redundant[reported].any():
+        move = drift(matrix, working)[reported]
+        system = resolve(statement.constraints, sample.terms, sample.encoder, move)
+        caught = caught if system is None else system.undetermined(move)
+    _report_redundant(working, reported, sample, caught)
     settings = {name: float(value) for name, value in loss.settings.items()}
     return Specification(
         sample=replace(sample, X=ModelMatrix.of(np.zeros((0, 0)))),
@@ -220,8 +226,9 @@ def _column_name(value: Any) -> Any:
 
 
 def _report_redundant(
-    working: WorkingDesign, reported: slice, sample: Sample, system: System | None
+    working: WorkingDesign, reported: slice, sample: Sample, caught: np.ndarray
 ) -> None:
+    """`caught` has the terms that leave a constraint undetermined."""
     redundant, entangled = working.redundant[reported], working.entangled[reported]
     if not redundant.any():
         return
@@ -230,7 +237,7 @@ def _report_redundant(
         problem = "collinear with the absorbed effects" if beside else "zero"
         raise DataError(f"Every column of the model is {problem}.")
     names = np.array(sample.terms)
-    if system is not None and len(caught := system.columns[entangled[system.columns]]):
+    if len(caught):
         raise ConstraintError(
             f"The constraints involve {listing(names[caught])}, but the terms "
             f"{listing(names[entangled])} are collinear or constant, so their coefficients "
