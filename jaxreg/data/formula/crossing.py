@@ -123,7 +123,8 @@ class Crossing:
     def _own_values(self, level: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """The numeric columns and the codes that go with each of these levels."""
         learnt, borrowed = self.formula.learnt, self.formula.borrowed
-        numbers, codes = {}, {self.name: level}
+        numbers: dict[str, np.ndarray] = {}
+        codes = {self.name: level}
         for other in (x for x in self._own if x != self.factor):
             if other.names("column") != [self.column] or not is_row_wise(other, borrowed or {}):
                 raise DataError(
