@@ -8,12 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from jaxreg.constraints import Terms
-from jaxreg.data.columns import as_column, as_numbers
-from jaxreg.data.response import Coding, encode_response
 from jaxreg.errors import OptionError
 from jaxreg.model.bootstrap import Bootstrap
 from jaxreg.model.fit import Fit, model_of
 from jaxreg.model.metrics import Ranking
+from jaxreg.model.outcomes import read_outcomes
 from jaxreg.model.path import Path
 from jaxreg.model.reporting import term_groups
 
@@ -159,22 +158,41 @@ def residuals(fit: Fit, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def roc(events: Any, score: Any, ax: Axes | None = None, *, weights: Any = None) -> Axes:
-    """The ROC curve of a score, for `events` with two labels, of which the greater counts."""
-    y, score, weights = _complete(events, score, weights)
+def roc(
+    events: Any,
+    score: Any = None,
+    ax: Axes | None = None,
+    *,
+    weights: Any = None,
+    event: Any = None,
+) -> Axes:
+    """The ROC curve, as `roc(fit, test)`, `roc(fit)` or `roc(events, score)`.
+
+    A fit brings its own event and weights, and on `test` it has the rows that `compare` uses.
+    Otherwise `events` are shares, or two labels of which `event` counts: by default the greater.
+    """
+    y, score, weights, label = read_outcomes(events, score, weights, event, "eta")
     hits, alarms = Ranking(y, score).curve(weights)
     title = f"ROC (AUC {np.trapezoid(hits, alarms):.3f})"
-    ax = _axes(ax, title, "share of non-events flagged", "share of events flagged")
+    ax = _axes(ax, title, "share of non-events flagged", f"share of events{_named(label)} flagged")
     ax.plot([0, 1], [0, 1], **GUIDE)
     ax.plot(alarms, hits)
     return ax
 
 
 def calibration(
-    events: Any, probability: Any, ax: Axes | None = None, *, weights: Any = None
+    events: Any,
+    probability: Any = None,
+    ax: Axes | None = None,
+    *,
+    weights: Any = None,
+    event: Any = None,
 ) -> Axes:
-    """The observed event rate against the predicted one, in ten groups of equal weight."""
-    y, chance, weights = _complete(events, probability, weights)
+    """The observed event rate against the predicted one, in ten groups of equal weight.
+
+    The arguments are those of `roc`.
+    """
+    y, chance, weights, label = read_outcomes(events, probability, weights, event, "probability")
     levels, level = np.unique(chance, return_inverse=True)
     mass = np.bincount(level, weights)
     group = np.unique(
@@ -183,22 +201,11 @@ def calibration(
     predicted, observed = (
         np.bincount(group, weights * x) / np.bincount(group, weights) for x in (chance, y)
     )
-    ax = _axes(ax, "Calibration", "predicted rate", "observed rate")
+    ax = _axes(ax, "Calibration", "predicted rate", f"observed rate{_named(label)}")
     ax.axline((levels[0], levels[0]), slope=1, **GUIDE)
     ax.plot(predicted, observed, "o-")
     return ax
 
 
-def _complete(events: Any, score: Any, weights: Any) -> np.ndarray:
-    """Events as 0 and 1, scores and weights, for the rows that have all three."""
-    labelled = isinstance(score, pd.Series)
-    frame = pd.DataFrame(index=score.index if labelled else range(len(score)))
-    given = {
-        "events": events,
-        "score": score,
-        "weights": np.ones(len(frame)) if weights is None else weights,
-    }
-    table = pd.DataFrame({k: as_column(v, k, frame, labelled) for k, v in given.items()}).dropna()
-    y = encode_response([table["events"]], Coding("logistic", (0, 1), True)).y
-    rows = np.array([y, as_numbers(table["score"]), as_numbers(table["weights"])])
-    return rows[:, rows[2] > 0]
+def _named(label: Any) -> str:
+    return "" if label is None else f" ({label})"

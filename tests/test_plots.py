@@ -5,7 +5,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 import jaxreg
 from jaxreg import plots
-from tests.support import ABC, table
+from tests.support import ABC, quietly, table
 
 
 def test_plots_draw_their_numbers_on_the_given_axes():
@@ -40,3 +40,32 @@ def test_roc_takes_any_two_labels_and_refuses_rows_out_of_step():
         assert plots.roc(labels, frame.b, ax).get_title() == title
     with pytest.raises(jaxreg.DataError, match="index of events differs"):
         plots.roc(frame.event, frame.b.sort_values(), ax)
+
+
+def drawn(plot, *data, **options):
+    return np.array(plot(*data, ax=Figure().subplots(), **options).lines[-1].get_data())
+
+
+@quietly
+def test_a_fit_brings_its_own_event_weights_and_rows():
+    train, test = (t.assign(y=t.event.map({1: "bad", 0: "good"})) for t in (table(), table(1)))
+    test["b"] = test.b.mask(test.year == 0)
+    fit = jaxreg.fit("y" + ABC, train, loss="logistic", event="bad", weights="w")
+    for data, rows in ((None, train), (test, test.dropna())):
+        alarms, hits = drawn(plots.roc, fit, data)
+        expected = roc_auc_score(rows.event, fit.predict(rows), sample_weight=rows.w)
+        assert np.trapezoid(hits, alarms) == pytest.approx(expected)
+        for plot in (plots.roc, plots.calibration):
+            by_hand = drawn(plot, rows.y, fit.predict(rows), weights=rows.w, event="bad")
+            np.testing.assert_allclose(drawn(plot, fit, data), by_hand)
+    assert jaxreg.compare([fit], test).value["model 0", "auc"] == pytest.approx(expected)
+    assert "(bad)" in plots.roc(fit, ax=Figure().subplots()).get_ylabel()
+
+
+@pytest.mark.parametrize("plot", [plots.roc, plots.calibration])
+def test_an_event_that_the_scores_contradict_is_pointed_out(plot):
+    frame = table()
+    with pytest.warns(jaxreg.JaxregWarning, match=r"taken to be 'good'.*event="):
+        drawn(plot, frame.event.map({1: "bad", 0: "good"}), frame.b)
+    with pytest.raises(jaxreg.OptionError, match="fit to events"):
+        drawn(plot, jaxreg.fit("real ~ a", frame))

@@ -9,15 +9,18 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import matplotlib
-import numpy as np
 from matplotlib.figure import Figure
 
 from jaxreg import plots
 from jaxreg.cli.variant import Result
 from jaxreg.model.fit import model_of
+from jaxreg.model.held_out import SharedRows
 
 MAX_OF_A_KIND = 6
 MAX_TERMS = 60
+HEIGHT = 3.2
+HELD_OUT_PLOTS = "<!-- held-out plots -->"
+"""Their place in a section. Which rows they show is known only when all the variants have run."""
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1d2430; max-width: 1080px; margin: 2em auto;
        padding: 0 1em; }
@@ -39,7 +42,7 @@ def _drawings(result: Result) -> Iterator[tuple[Callable[..., Any], float]]:
     fit, table, partial = result.fit, result.table, functools.partial
     terms = [t for t in fit.coef.dropna().index if t != "Intercept"] or ["Intercept"]
     lines = len(terms) if len(terms) <= plots.MAX_LABELS else plots.MAX_LABELS // 2
-    yield partial(plots.coefficients, table, terms=terms), max(3.2, 0.2 * lines + 0.8)
+    yield partial(plots.coefficients, table, terms=terms), max(HEIGHT, 0.2 * lines + 0.8)
     tested, loss = model_of(fit).inference.tested, model_of(fit).predictor.loss
     chains = [] if tested is None else tested.terms
     others: list[Callable[..., Any]] = [
@@ -53,26 +56,32 @@ def _drawings(result: Result) -> Iterator[tuple[Callable[..., Any], float]]:
     if fit.history is not None:
         others.append(partial(plots.history, fit))
     if loss.binary:
-        others += _classification_plots(result)
+        if result.held_out is None:
+            others += [_titled(plot, "rows fitted", fit) for plot in (plots.roc, plots.calibration)]
     elif loss.predicts_response:
         others.append(partial(plots.residuals, fit))
     if result.boot is not None:
         others += [partial(plots.histogram, result.boot, term) for term in terms[:MAX_OF_A_KIND]]
-    yield from ((draw, 3.2) for draw in others)
+    yield from ((draw, HEIGHT) for draw in others)
 
 
-def _classification_plots(result: Result) -> list[Callable[..., Any]]:
-    if (held := result.held_out) is not None:
-        events, chance, rows = held["event"], held["probability"], "held-out rows"
-        weights = np.ones(len(held)) * held.get("weights", 1) * held.get("frequency", 1)
-    else:
-        problem, rows = model_of(result.fit).training("A report").solved.problem, "rows fitted"
-        events, chance, weights = problem.y.clip(0), result.fit.predict(), problem.shares
+def _titled(plot: Callable[..., Any], rows: str, *data: Any, **options: Any) -> Callable[..., Any]:
+    def draw(ax: Any) -> None:
+        plot(*data, ax=ax, **options).set_title(f"{ax.get_title()}, {rows}")
 
-    def draw(plot: Callable[..., Any], ax: Any) -> None:
-        plot(events, chance, ax, weights=weights).set_title(f"{ax.get_title()}, {rows}")
+    return draw
 
-    return [functools.partial(draw, plot) for plot in (plots.roc, plots.calibration)]
+
+def with_held_out_plots(content: str, name: str, rows: SharedRows) -> str:
+    """A variant's section, with plots of the rows and weights that its comparison has."""
+    scores, weights = rows.scores[name].reset_index(drop=True), rows.weights * rows.frequency
+    if "probability" not in scores or not 0 < scores["event"].mean() < 1:
+        return content
+    drawings = (
+        _titled(plot, "held-out rows", scores["event"], scores[column], weights=weights)
+        for plot, column in ((plots.roc, "eta"), (plots.calibration, "probability"))
+    )
+    return content.replace(HELD_OUT_PLOTS, "\n".join(_image(draw, HEIGHT) for draw in drawings))
 
 
 def _image(draw: Callable[..., Any], height: float) -> str:
@@ -89,6 +98,7 @@ def _image(draw: Callable[..., Any], height: float) -> str:
 
 def section(result: Result) -> str:
     images = "\n".join(_image(*drawing) for drawing in _drawings(result))
+    images += f"\n{HELD_OUT_PLOTS}" * (result.held_out is not None)
     return f'<div class="plots">\n{images}\n</div>\n' + "\n".join(s.html for s in result.summaries)
 
 

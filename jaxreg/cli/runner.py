@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,8 +15,9 @@ import pandas as pd
 from jaxreg.cli.output import Folder, as_csv, way_to
 from jaxreg.cli.tasks import Task
 from jaxreg.cli.variant import result_files, run_variant
-from jaxreg.errors import JaxregError, JaxregWarning, listing
-from jaxreg.model.comparison import compare_scores, complete_rows, same_response
+from jaxreg.errors import JaxregError, JaxregWarning, OptionError, listing
+from jaxreg.model.comparison import comparable_groups, compare_rows
+from jaxreg.model.held_out import CLUSTERS, SharedRows, same_response
 from jaxreg.model.limits import shown
 from jaxreg.model.summary import Summary, printable
 from jaxreg.runtime.backend import float64
@@ -27,6 +29,14 @@ EVERY_VARIANT_WRITES = (
     *("run.json", "config.yaml", "summary.txt"),
 )
 Finished = dict[str, tuple[Task, Folder]]
+
+
+class Compared(NamedTuple):
+    """A set of variants that can be compared."""
+
+    rows: SharedRows
+    table: pd.DataFrame
+    summary: Summary
 
 
 def run_tasks(tasks: Sequence[Task], out: Path) -> bool:
@@ -113,40 +123,66 @@ def _run(task: Task, folder: Folder | None) -> None:
 
 
 def _overview(title: str, done: Finished, failures: dict[str, str]) -> dict[str, str]:
-    """The comparison and the report, from what is on disk, so a resumed run gives the same."""
-    groups: dict[str, Finished] = {}
+    """The comparison and the report, from what is on disk, so a resumed run gives the same.
+
+    A comparison that cannot be made is added to `failures`.
+    """
+    splits: dict[str, Finished] = {}
     for name, (task, folder) in done.items():
         if task.split.is_scored:
-            groups.setdefault(task.group, {})[name or title] = task, folder
-    compared = [_compare(members) for members in groups.values()]
-    files = {"comparison.csv": as_csv(pd.concat(t for t, _ in compared))} if compared else {}
-    for _, summary in compared:
-        print(summary + "\n")
+            splits.setdefault(task.group, {})[name or title] = task, folder
+    compared: list[Compared] = []
+    for members in splits.values():
+        try:
+            compared += _compare(members)
+        except JaxregError as error:
+            hint = " In a config, that goes under the key compare." * isinstance(error, OptionError)
+            what = f"The comparison of {listing(members)}"
+            failures[what] = f"{error}{hint}"
+            _say(f"error: {failures[what]}")
+    files = {"comparison.csv": as_csv(pd.concat(x.table for x in compared))} if compared else {}
+    for each in compared:
+        print(each.summary + "\n")
     sections = {name: f.read(SECTION) for name, (t, f) in done.items() if t.entry.variant.report}
     if sections:
-        from jaxreg.cli.report import page
+        from jaxreg.cli.report import page, with_held_out_plots
 
-        lead = "\n".join(summary.html for _, summary in compared)
+        rows_of = {name: each.rows for each in compared for name in each.rows.scores}
+        for name, content in sections.items():
+            if (rows := rows_of.get(name or title)) is not None:
+                sections[name] = with_held_out_plots(content, name or title, rows)
+        lead = "\n".join(each.summary.html for each in compared)
         files["report.html"] = page(title, lead, sections, failures)
     return files
 
 
-def _compare(members: Finished) -> tuple[pd.DataFrame, Summary]:
+def _compare(members: Finished) -> list[Compared]:
     """The held-out metrics of variants that share a split."""
     scores, losses = {}, {}
     for name, (task, folder) in members.items():
         text = io.StringIO(folder.read("held_out.csv"))
-        scores[name] = pd.read_csv(text, index_col=0, keep_default_na=False, na_values=[""])
-        losses[name] = repr(task.options["loss"])
-    reference, (task, _) = next(iter(members.items()))
-    level = task.entry.variant.level
-    table = compare_scores(scores, losses, level)
-    by_metric = table.swaplevel().sort_index(level=0, sort_remaining=False, kind="stable")
-    note = f"Differences are from {reference}, with {100 * level:g}% paired bootstrap intervals."
-    notes = [note] if len(members) > 1 else []
-    if unlike := [name for name in scores if not same_response(scores[name], scores[reference])]:
-        notes.append(f"Not comparable with it, since the response differs: {listing(unlike)}.")
-    used, held = complete_rows(scores).sum(), len(scores[reference])
-    rows = f"{used:,}" + f" of {held:,}; the others have a gap for some variant" * int(used < held)
-    summary = Summary.of("On held-out rows", [("Rows", rows)], [("", shown(by_metric))], notes)
-    return table.assign(rows=used), summary
+        labels = dict.fromkeys(CLUSTERS, str)  # As numbers, the clusters 1.1 and 1.10 would be one.
+        scores[name] = pd.read_csv(
+            text, index_col=0, dtype=labels, keep_default_na=False, na_values=[""]
+        )
+        losses[name] = task.options["loss"]
+    found = []
+    for rows in comparable_groups(scores, losses):
+        level = max(members[name][0].entry.variant.level for name in rows.scores)
+        table, reference = compare_rows(rows, losses, level), next(iter(rows.scores))
+        by_metric = table.swaplevel().sort_index(level=0, sort_remaining=False, kind="stable")
+        note = f"Differences are from {reference}, with {100 * level:g}% paired intervals."
+        notes = [note] if len(rows.scores) > 1 else []
+        unlike: dict[str, list[str]] = {}
+        for name in (name for name in scores if name not in rows.scores):
+            same = same_response(scores[name], scores[reference])
+            why = "no metric is shared" if same else "the response differs"
+            unlike.setdefault(why, []).append(name)
+        for why, names in unlike.items():
+            notes.append(f"Not comparable with {reference}, since {why}: {listing(names)}.")
+        used, held = len(rows.weights), len(scores[reference])
+        why = "a gap for some variant" + " or no weight" * (used + rows.n_missing < held)
+        count = f"{used:,}" + f" of {held:,}; the others have {why}" * (used < held)
+        summary = Summary.of("On held-out rows", [("Rows", count)], [("", shown(by_metric))], notes)
+        found.append(Compared(rows, table.assign(rows=used), summary))
+    return found

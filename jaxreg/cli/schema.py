@@ -161,6 +161,12 @@ class CrossValidation(Section):
         return {"folds": value} if type(value) is int else value
 
 
+class Comparison(Section):
+    weights: Literal[False] | Name | None = None
+    frequency: Literal[False] | Name | None = None
+    cluster: Literal[False] | Names | None = None
+
+
 class Variant(Reading):
     """One model to run: a config after its variant's keys and its sweep's values are put in."""
 
@@ -186,6 +192,7 @@ class Variant(Reading):
     ] = None
     holdout: Holdout | None = None
     cross_validation: CrossValidation | None = None
+    compare: Comparison | None = None
     level: Share = 0.95
     threshold: float | None = None
     report: bool = True

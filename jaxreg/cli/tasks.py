@@ -27,8 +27,14 @@ from jaxreg.losses.kernel import trace_loss, trace_mean
 from jaxreg.runtime.backend import float64
 
 LIBRARIES = ("jax", "jaxlib", "numpy", "scipy", "pandas", "formulaic", "optax", "cvxpy")
-NUMERIC_COLUMNS = ("weights", "frequency", "offset", "exposure")
-GROUP_COLUMNS = ("cluster", "bootstrap.cluster", "bootstrap.strata", "holdout.column", "path.folds")
+NUMERIC_COLUMNS = (
+    *("weights", "frequency", "offset", "exposure"),
+    *("compare.weights", "compare.frequency"),
+)
+GROUP_COLUMNS = (
+    *("cluster", "bootstrap.cluster", "compare.cluster"),
+    *("bootstrap.strata", "holdout.column", "path.folds"),
+)
 
 
 class Task(NamedTuple):
@@ -50,6 +56,22 @@ def digest(*parts: Any) -> str:
     return found.hexdigest()
 
 
+class _Read(NamedTuple):
+    """A variant whose data have been read and checked, but not yet split."""
+
+    entry: Entry
+    options: dict[str, Any]
+    table: Table
+    formula: ConfigFormula
+    sides: Sides
+    split: Split | None
+    """Only if the held-out rows are a file of their own."""
+    whole: list[str]
+    """The clusters that a split keeps together."""
+    group: str
+    provenance: dict[str, Any]
+
+
 class _Preparer:
     """Reads each source of data and makes each split once, however many variants use it."""
 
@@ -57,8 +79,10 @@ class _Preparer:
         self.tables: dict[str, tuple[Table, str]] = {}
         self.splits: dict[str, Split] = {}
         # Any variant's clusters stay whole, since all the variants share a split.
-        sections = [s for entry in entries for s in (entry.variant, entry.variant.bootstrap) if s]
-        self.clusters = dict.fromkeys(name for s in sections for name in s.cluster or [])
+        roles = (role for entry in entries for role in _roles(entry))
+        self.clusters = sorted(
+            {x for key, names in roles if key.endswith("cluster") for x in names}
+        )
         versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
         self.versions = {"jaxreg": __version__, "python": platform.python_version(), **versions}
 
@@ -78,7 +102,7 @@ class _Preparer:
                 found = hashlib.file_digest(opened, "sha256").hexdigest()
         return self.tables.setdefault(key, (table, found))
 
-    def task(self, entry: Entry) -> Task:
+    def read(self, entry: Entry) -> _Read:
         variant, blaming, options = entry.variant, entry.source.blaming, fit_options(entry)
         provenance: dict[str, Any] = {"versions": self.versions}
         with blaming("data"):
@@ -97,8 +121,12 @@ class _Preparer:
         whole = [name for name in self.clusters if name in table.frame and name not in absorbed]
         ways = variant.holdout, variant.cross_validation, variant.reading
         group = digest(provenance, *ways, whole)
+        return _Read(entry, options, table, formula, sides, split, whole, group, provenance)
+
+    def task(self, read: _Read, stratum: str) -> Task:
+        entry, options, table, formula, sides, split, whole, group, provenance = read
+        variant, blaming = entry.variant, entry.source.blaming
         if group not in self.splits:
-            stratum = sides.response.columns[-1]
             with blaming("holdout" if variant.holdout else "cross_validation"):
                 self.splits[group] = split or split_rows(variant, table, stratum, whole)
         split = self.splits[group]
@@ -114,7 +142,22 @@ class _Preparer:
 
 @float64()
 def prepare(entries: Sequence[Entry]) -> list[Task]:
-    return list(map(_Preparer(entries).task, entries))
+    preparer = _Preparer(entries)
+    variants = list(map(preparer.read, entries))
+    strata = {
+        group: _stratum([read for read in variants if read.group == group])
+        for group in {read.group for read in variants}
+    }
+    return [preparer.task(read, strata[read.group]) for read in variants]
+
+
+def _stratum(variants: Sequence[_Read]) -> str:
+    """The response to stratify a shared split on, whatever the order of the variants.
+
+    It is the one with the fewest values, since a rare event needs it most.
+    """
+    frame, names = variants[0].table.frame, {read.sides.response.columns[-1] for read in variants}
+    return min(sorted(names), key=lambda name: len(names) > 1 and frame[name].nunique())
 
 
 def _loss_identity(loss: Loss, n_responses: int) -> list[Any]:

@@ -16,9 +16,9 @@ from jaxreg.errors import JaxregError
 from jaxreg.io.saved_model import SavedReading
 from jaxreg.model import saving
 from jaxreg.model.bootstrap import Bootstrap, description_of
-from jaxreg.model.comparison import score
 from jaxreg.model.fit import Fit, model_of
 from jaxreg.model.fitting import fit
+from jaxreg.model.held_out import Roles, score
 from jaxreg.model.path import Path, path
 from jaxreg.model.summary import Summary
 from jaxreg.runtime.devices import describe, find_devices
@@ -46,10 +46,18 @@ def _fit(task: Task, rows: pd.DataFrame) -> tuple[Fit, Path | None]:
     return fit(task.formula, rows, **options), found
 
 
+def _roles(variant: Variant) -> Roles:
+    """The columns for held-out rows. Clusters that only the bootstrap names are clusters too."""
+    roles = Roles(**dict(variant.compare or {}))
+    if roles.cluster is None and variant.cluster is None and variant.bootstrap is not None:
+        return roles._replace(cluster=variant.bootstrap.cluster)
+    return roles
+
+
 def _score_fold(task: Task, held: np.ndarray, number: int) -> pd.DataFrame:
     rows = task.split.train
     try:
-        return score(_fit(task, rows[~held])[0], rows[held])
+        return score(_fit(task, rows[~held])[0], rows[held], _roles(task.entry.variant))
     except JaxregError as error:
         raise type(error)(
             f"The model fits all the rows, but not with fold {number} held out. {error}"
@@ -59,7 +67,7 @@ def _score_fold(task: Task, held: np.ndarray, number: int) -> pd.DataFrame:
 def run_variant(task: Task) -> Result:
     variant, (train, test, folds) = task.entry.variant, task.split
     fitted, found = _fit(task, train)
-    held_out = None if test is None else score(fitted, test)
+    held_out = None if test is None else score(fitted, test, _roles(variant))
     if folds is not None:
         parts = [_score_fold(task, folds == k, k + 1) for k in np.unique(folds)]
         held_out = pd.concat(parts).loc[train.index]

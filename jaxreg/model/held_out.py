@@ -1,0 +1,202 @@
+"""Scores held-out rows, and gives the models that can be compared the same rows and weights.
+
+Nothing here depends on the order of the models.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import entr
+
+from jaxreg.data import columns as col
+from jaxreg.data.rows import not_negative
+from jaxreg.errors import DataError, OptionError, listing, warn
+from jaxreg.losses.kernel import trace_loss
+from jaxreg.model.fit import Fit, model_of
+from jaxreg.model.predictor import Predictor
+from jaxreg.runtime.backend import first_column, float64
+
+CLUSTERS = ("cluster", "second_cluster")
+LEAST_CHANCE = 1e-15
+"""A probability is kept this far from 0 and 1 when its log is taken."""
+SAME = 1e-9
+"""Weights that differ by less than this share differ by rounding."""
+
+
+class Roles(NamedTuple):
+    """For held-out rows: a column's name or values, False for none, or None for the fit's own."""
+
+    weights: Any = None
+    frequency: Any = None
+    cluster: Any = None
+
+
+class SharedRows(NamedTuple):
+    """The rows on which some models are compared: those that all of them can predict."""
+
+    scores: dict[str, pd.DataFrame]
+    weights: np.ndarray
+    frequency: np.ndarray
+    clusters: list[np.ndarray]
+    """Codes from 0, for at most two kinds of cluster."""
+    n_missing: int
+
+
+def has_events(predictor: Predictor) -> bool:
+    """Whether the response has two classes. Counts that happen to be 0 or 1 do not."""
+    loss = predictor.loss
+    return loss.binary or (predictor.response.classes is not None and loss.link != "log")
+
+
+@float64()
+def score(fit: Fit, test: Any, roles: Roles) -> pd.DataFrame:
+    """What the metrics need of each test row. Which columns there are depends on the loss."""
+    predictor = model_of(fit).predictor
+    loss, response = predictor.loss, predictor.response
+    X = test[0] if isinstance(test, tuple) else test
+    eta = predictor.eta(predictor.read(X, "mean"))
+    frame = col.as_frame(X) if col.is_frame(X) else pd.DataFrame(index=range(len(eta)))
+    labelled = isinstance(X, pd.DataFrame)
+    if isinstance(test, tuple):
+        given = col.as_table(test[1], "y", frame, labelled)
+        y = response._replace(encoder=None).read(given.set_axis(list(response.columns), axis=1))
+    else:
+        y = response.read(frame)
+    first = first_column(y)
+    beyond = (first < loss.y_range[0]) | (first > loss.y_range[1])
+    col.refuse_rows(beyond, pd.Series(first, frame.index, name=response.name), "is out of range")
+    kernel, saved = trace_loss(loss, y.shape[1:]), fit.settings
+    settings = {name: saved.get(name, value) for name, value in loss.settings.items()}
+    values = kernel.rows(eta, y, settings).value
+    found, mean = {"y": first, "eta": eta}, predictor.convert(eta, "mean")
+    if has_events(predictor):
+        found["event"] = (first - response.codes[0]) / (response.codes[1] - response.codes[0])
+    if loss.binary:
+        chance = np.clip(mean, LEAST_CHANCE, 1 - LEAST_CHANCE)
+        naive = -found["event"] * np.log(chance) - (1 - found["event"]) * np.log1p(-chance)
+        found |= {"probability": mean, "log_loss": naive}
+        if loss.has_deviance and loss.takes_labels:
+            # The loss stays finite where a probability rounds to 1.
+            entropy = entr(first) + entr(1 - first)
+            found["log_loss"] = kernel.deviances(values, y, settings) / 2 + entropy
+    elif loss.predicts_response:
+        found["mean"] = mean
+    if not loss.has_deviance or y.ndim > 1:
+        found["loss"] = values
+    elif not loss.squared:
+        found["deviance"] = kernel.deviances(values, y, settings)
+    for role, chosen in roles._asdict().items():
+        chosen = getattr(predictor.columns, role) if chosen is None else chosen
+        found |= _read_role(role, chosen, frame, labelled)
+    return pd.DataFrame(found, frame.index)
+
+
+def _read_role(role: str, value: Any, frame: pd.DataFrame, labelled: bool) -> dict[str, Any]:
+    if value is True:
+        warn(
+            f"A model was fitted with {role} as an array, so it has none for the held-out rows. "
+            f"Give {role}= for them, or {role}=False."
+        )
+    if value is None or isinstance(value, bool):
+        return {}
+    if role != "cluster":
+        return {role: not_negative(col.as_column(value, role, frame, labelled), "a weight")}
+    table = col.as_table(value, role, frame, labelled)
+    if table.shape[1] > len(CLUSTERS):
+        raise OptionError(f"cluster takes one or two columns, not {table.shape[1]}.")
+    return {name: column.to_numpy() for name, (_, column) in zip(CLUSTERS, table.items())}
+
+
+def same_response(*scores: pd.DataFrame) -> bool:
+    first, second = (table.get("event", table["y"]).to_numpy(float) for table in scores)
+    return np.array_equal(first, second, equal_nan=True)
+
+
+def shared_rows(scores: Mapping[str, pd.DataFrame]) -> SharedRows:
+    """Weights, frequencies and clusters that any of these models has apply to all of them."""
+    complete = np.logical_and.reduce([table.notna().all(axis=1) for table in scores.values()])
+    if not complete.any():
+        raise DataError(f"No held-out row is complete for {listing(scores)}.")
+    weights, frequency = (_agreed(scores, role, complete) for role in ("weights", "frequency"))
+    has_both = any({"weights", "frequency"} <= set(table) for table in scores.values())
+    if not has_both and np.array_equal(weights[complete], frequency[complete]):
+        # One column, which some models take as weights and others as frequency, counts once.
+        weights = np.ones(len(complete))
+    used = complete & (weights * frequency > 0)
+    if not used.any():
+        raise DataError("Every held-out row has a weight of zero.")
+    tables = {name: table[used] for name, table in scores.items()}
+    clusters = list(_outermost_clusters(tables))
+    if len(clusters) > len(CLUSTERS):
+        raise OptionError(
+            f"The models have {len(clusters)} kinds of cluster that cross each other. Say with "
+            "cluster= which one or two the held-out rows are to be compared by."
+        )
+    return SharedRows(tables, weights[used], frequency[used], clusters, int((~complete).sum()))
+
+
+def _agreed(scores: Mapping[str, pd.DataFrame], role: str, complete: np.ndarray) -> np.ndarray:
+    """The values of the models that have any. Weights may differ by a constant factor."""
+    given = {name: table[role].to_numpy(float) for name, table in scores.items() if role in table}
+    if not given:
+        return np.ones(len(complete))
+    largest = max(given.values(), key=lambda values: values[complete].sum())
+    total = largest[complete].sum()
+    for values in (values[complete] for values in given.values()):
+        scale = values.sum() / total if role == "weights" and total else 1
+        if not np.allclose(values, scale * largest[complete], SAME, 0):
+            raise OptionError(
+                f"The models {listing(given)} differ in their {role}, and a comparison needs the "
+                f"same for all. Choose a column with {role}=, or none with {role}=False."
+            )
+    return largest
+
+
+def _outermost_clusters(scores: Mapping[str, pd.DataFrame]) -> Iterator[np.ndarray]:
+    """Each kind of cluster that is not nested in another, from the one with the fewest."""
+    columns = (table[name] for table in scores.values() for name in CLUSTERS if name in table)
+    distinct = {codes.tobytes(): codes for codes in map(col.as_codes, columns)}
+    kinds = sorted(distinct.values(), key=lambda codes: (codes.max(), codes.tobytes()))
+    for number, codes in enumerate(kinds):
+        if not any(crossed(codes, outer).max() == codes.max() for outer in kinds[:number]):
+            yield codes
+
+
+def crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Codes from 0 for the pairs of two clusters that occur."""
+    return pd.factorize(first * (second.max() + 1) + second)[0]
+
+
+def as_trials(rows: SharedRows, independent: bool) -> SharedRows:
+    """Grouped binary outcomes as the trials that they stand for; any other rows as they are.
+
+    Outcomes are grouped if some are shares and the weights are whole numbers. Unless the trials
+    are `independent`, those of one row form a cluster.
+    """
+    if not all("probability" in table for table in rows.scores.values()):
+        return rows
+    share = next(iter(rows.scores.values()))["event"].to_numpy(float)
+    trials, mixed = rows.weights * rows.frequency, (share > 0) & (share < 1)
+    if not (mixed.any() and np.allclose(trials, trials.round(), SAME, 0) and trials.max() > 1):
+        return rows
+    origin = np.r_[np.flatnonzero(share > 0), np.flatnonzero(share < 1)]
+    event = np.arange(len(origin)) < (share > 0).sum()
+    part = np.where(event, share[origin], 1 - share[origin])
+    scores = {name: _as_outcomes(x.iloc[origin], event, part) for name, x in rows.scores.items()}
+    # The value of a user's own loss cannot be split by outcome, so its rows stay whole too.
+    independent &= not any("loss" in table for table in scores.values())
+    clusters = [codes[origin] for codes in rows.clusters] or [origin] * (not independent)
+    return SharedRows(scores, np.ones(len(origin)), trials[origin] * part, clusters, rows.n_missing)
+
+
+def _as_outcomes(table: pd.DataFrame, event: np.ndarray, part: np.ndarray) -> pd.DataFrame:
+    """Rows of shares as events or non-events, which made up `part` of their trials."""
+    chance = table["probability"].to_numpy(float)
+    # Only the likelier outcome's log loss is accurate from the chance. The other's is what is left.
+    likelier = -np.log(np.maximum(chance, 1 - chance))
+    other = (table["log_loss"].to_numpy() - (1 - part) * likelier) / part
+    log_loss = np.where(event == (chance > 0.5), likelier, other)
+    table = table.assign(event=1.0 * event, log_loss=log_loss)
+    return table.assign(deviance=2 * log_loss) if "deviance" in table else table
