@@ -64,7 +64,8 @@ def test_a_comparison_says_what_it_left_out_and_what_is_unlike(run):
     out = run(keys, formula="amount ~ a").out
     assert "25 of 50; the others have a gap" in out
     assert "the response differs: y" in out
-    assert set(pd.read_csv("results/c/comparison.csv").rows) == {25}
+    rows = pd.read_csv("results/c/comparison.csv").groupby("model").rows.first()
+    assert rows.to_dict() == {"x": 50, "y": 25}
 
 
 def test_a_failure_in_a_fold_names_the_fold(run):
