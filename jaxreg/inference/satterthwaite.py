@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.inference.sandwiches import EXACT_FIT
+from jaxreg.inference.sandwiches import EXACT_FIT, row_scores
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.covariance import CHUNK_CELLS, CovarianceMatrix
@@ -26,6 +26,24 @@ LEVEL_CELLS = 5_000_000
 """Levels get a pass over the rows each only if rows times levels is less. The bound is close."""
 UNSEEN = 1e-8
 """A contrast of whose variance the residuals show less than this share rests on the model."""
+MARKED_SKEWNESS, LEAST_IF_SKEWED = 1.75, 5
+"""The degrees of freedom are divided by `1 + (skewness / 1.75)**4`, down to 5. The rule was chosen
+in simulations: the samples that miss are those that show least of a long tail, so it must rise
+faster than the square that Edgeworth's expansion has, yet leave a mild skewness alone."""
+
+
+def _skew_cost(skewness: float) -> float:
+    return 1 + (skewness / MARKED_SKEWNESS) ** 4
+
+
+def score_skewness(solved: SolvedProblem) -> float:
+    """It is 0 where the variance is the model's, which rises and falls with the mean as it must."""
+    if solved.known_dispersion and not solved.is_overdispersed:
+        return 0.0
+    scores, counts = row_scores(solved), solved.problem.counts / solved.n
+    scores -= counts @ scores
+    variance = counts @ (squares := scores**2)
+    return float(counts @ (squares * scores) / variance**1.5) if variance > 0 else 0.0
 
 
 class Satterthwaite(NamedTuple):
@@ -37,6 +55,8 @@ class Satterthwaite(NamedTuple):
     variances: np.ndarray
     """Of the terms, by `model`."""
     clustered: bool
+    skewness: float = 0.0
+    """Of the rows' scores, where the model does not fix their variance."""
 
     @classmethod
     def of(cls, solved: SolvedProblem, noise: CovarianceMatrix, clustered: bool) -> "Satterthwaite":
@@ -63,7 +83,14 @@ class Satterthwaite(NamedTuple):
         return (q if self.clustered else q * (q + 1) / 2) / total if total > 0 else np.inf
 
     def of_combinations(self, contrasts: Matrix, slopes: Matrix) -> np.ndarray:
-        """Of `slopes @ terms`: the harmonic mean of the terms' own, or the bound if that is more.
+        """Of `slopes @ terms`. Skewed scores have fewer, since a sample that lacks the long tail
+        understates both its mean and its variance.
+        """
+        found = self.if_symmetric(contrasts, slopes)
+        return np.maximum(found / _skew_cost(self.skewness), np.minimum(found, LEAST_IF_SKEWED))
+
+    def if_symmetric(self, contrasts: Matrix, slopes: Matrix) -> np.ndarray:
+        """The harmonic mean of the terms' own, or the bound if that is more.
 
         The mean alone would let a rare baseline spoil the difference of two large levels.
         """
@@ -84,8 +111,9 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 
 def of_rows(solved: SolvedProblem) -> Satterthwaite | None:
     """For independent rows; or None if every contrast has plenty."""
-    problem, leverage = solved.problem, solved.leverage
-    if leverage.max() * PLENTY < 1:
+    problem, leverage, skewness = solved.problem, solved.leverage, score_skewness(solved)
+    plenty = PLENTY * _skew_cost(skewness)
+    if leverage.max() * plenty < 1:
         return None
     design, curvature = problem.design, solved.curvature
     weights = problem.weights * np.abs(solved.row_curvature) / problem.total
@@ -94,7 +122,7 @@ def of_rows(solved: SolvedProblem) -> Satterthwaite | None:
     meat = design.gram(inflated * np.abs(leverage))
     found = Satterthwaite.of(solved, curvature.sandwich(meat), clustered=False)
 
-    short = found.by_term < PLENTY
+    short = found.by_term < plenty
     if design.n_levels * problem.n_rows > LEVEL_CELLS:
         short &= ~has_entries(solved.basis[:, design.n_border :])
     terms, squared = np.flatnonzero(short), inflated * weights
@@ -109,4 +137,4 @@ def of_rows(solved: SolvedProblem) -> Satterthwaite | None:
         visible, noise = design.over_blocks(moments, max(256, CHUNK_CELLS // 16 // len(chosen)))
         is_seen = visible > UNSEEN * found.variances[chosen]
         found.by_term[chosen] = ratio(visible**2, noise * is_seen)
-    return found
+    return found._replace(skewness=skewness)

@@ -82,6 +82,7 @@ class SavedSatterthwaite(Part):
     by_term: Array
     variances: Array
     clustered: bool
+    skewness: Finite
 
 
 class SavedCovariance(Part):

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import ndtr
 
-from jaxreg.intervals.replicated import expanded_tail, standard_errors
+from jaxreg.intervals.replicated import standard_errors
 from jaxreg.intervals.wald import critical
 from jaxreg.model.held_out import SharedRows, crossed
 from jaxreg.model.metrics import Metrics
@@ -92,7 +93,7 @@ def intervals(
             continue
         ends = estimates[j] + np.array([-se, se]) * critical(tail, df)
         if len(finite := gaps[np.isfinite(gaps[:, j]), j]):
-            wider = expanded_tail(tail, 1, df)
+            wider = ndtr(-critical(tail, df))
             ends = np.r_[ends, np.quantile(finite, [wider, 1 - wider])]
         found[j] = np.clip([ends.min(), ends.max()], -most, most)
     return np.where(np.isnan(estimates)[:, None], np.nan, found)

@@ -20,6 +20,10 @@ METHODS = {
 }
 DISAGREEMENT = 1.25
 """A ratio that changes a conclusion. It must be passed by more than chance would explain."""
+VERY_SKEWED = 0.2
+"""A squared skewness of this share of a term's rows leaves its mean far from normal."""
+LEAST_ROWS = 30
+"""With fewer, the t distribution is wide enough for a moderate skewness."""
 NO_RESIDUAL = 1e-6
 """A robust error below this share of the classical one comes from rows that are fitted exactly."""
 
@@ -132,6 +136,13 @@ def of_errors(
             "These terms rest on a handful of rows, events or clusters, so this sandwich can "
             "be far too small for them, which the default is not: "
             f"{listing(np.array(spec.sample.terms)[thin], 30)}."
+        )
+    if (df := covariance.satterthwaite) is not None and df.skewness**2 > VERY_SKEWED * max(
+        df.by_term.min(), LEAST_ROWS
+    ):
+        found.append(
+            f"The residuals are very skewed for so few rows, with a skewness of {abs(df.skewness):.3g}. "
+            "The degrees of freedom allow for that, but a 95% interval may still cover only 91%."
         )
     if covariance.bias is not None:
         found.append(

@@ -193,6 +193,7 @@ def _describe_errors(covariance: Covariance) -> SavedCovariance:
             by_term=found.by_term,
             variances=found.variances,
             clustered=found.clustered,
+            skewness=found.skewness,
         ),
         bias=covariance.bias,
     )
@@ -212,6 +213,7 @@ def _restore_errors(saved: SavedCovariance) -> Covariance:
             by_term=found.by_term,
             variances=found.variances,
             clustered=found.clustered,
+            skewness=found.skewness,
         ),
         bias=saved.bias,
     )

@@ -32,10 +32,9 @@ from jaxreg.losses import Loss
 from jaxreg.losses.checks import check_columns, check_loss
 from jaxreg.losses.kernel import Mean, trace_loss, trace_mean
 from jaxreg.model import absorbed as absorption
-from jaxreg.model.estimability import null_vector
 from jaxreg.penalties import Penalty
 from jaxreg.strategy.conditioning import WorkingDesign
-from jaxreg.strategy.drift import drift
+from jaxreg.strategy.estimability import null_vector
 from jaxreg.strategy.representation import Demands, working_design
 from jaxreg.strategy.sizes import column_spreads
 
@@ -198,9 +197,9 @@ def specify(
     )
     target = (y - sample.offset if sample.offset.any() else y) if loss.squared and exact else None
     working = working_design(matrix, demands, shares, sample.rounding, target)
-    caught = np.zeros(0, int)
-    if system is not None and working.redundant[reported].any():
-        move = drift(matrix, working)[reported]
+    null, caught = null_vector(matrix, intercept, working), np.zeros(0, int)
+    if system is not None and null is not None and working.redundant[reported].any():
+        move = null[reported]
         system = resolve(statement.constraints, sample.terms, sample.encoder, move)
         caught = caught if system is None else system.undetermined(move)
     _report_redundant(working, reported, sample, caught)
@@ -218,7 +217,7 @@ def specify(
         reported=reported,
         coded=matrix.coded,
         absorbed=absorbed,
-        null=null_vector(matrix, intercept, working),
+        null=null,
     )
 
 

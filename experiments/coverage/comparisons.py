@@ -1,9 +1,5 @@
-"""How often the intervals of `compare` cover the true difference between two fixed models.
+"""How often the intervals of `compare` cover the true difference between two fixed models."""
 
-Run as `python -m experiments.comparisons [test sets]`. It prints the table in docs/comparing.md.
-"""
-
-import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +52,9 @@ def draw(cell: Cell, random: np.random.Generator) -> pd.DataFrame:
     return pd.DataFrame({"a": a, "b": b, "y": y, "firm": firm, "year": year})
 
 
-def study(cell: Cell, n_sets: int, random: np.random.Generator) -> str:
+def run(number: int, cell: Cell, n_sets: int) -> dict:
+    random = np.random.default_rng(number)
+
     def population(rows: int) -> pd.DataFrame:
         return draw(cell._replace(rows=rows, clusters=cell.clusters and rows), random)
 
@@ -73,10 +71,5 @@ def study(cell: Cell, n_sets: int, random: np.random.Generator) -> str:
     coverage = 100 * ((lower <= truth.to_numpy()) & (truth.to_numpy() <= upper)).mean(axis=0)
     width = np.median(upper - lower, axis=0) / (2 * 1.96 * estimate.std(axis=0))
     worst = f"{coverage.min():.1f} ({truth.index[coverage.argmin()]})"
-    return f"| {cell.label} | {loss} | {worst} | {width.min():.2f} to {width.max():.2f} |"
-
-
-if __name__ == "__main__":
-    for number, cell in enumerate(CELLS):
-        n_sets = int(sys.argv[1]) if sys.argv[1:] else 1000
-        print(study(cell, n_sets, np.random.default_rng(number)), flush=True)
+    widths = f"{width.min():.2f} to {width.max():.2f}"
+    return {"test rows": cell.label, "loss": loss, "worst coverage": worst, "width": widths}

@@ -1,22 +1,10 @@
-"""Measures how often the default intervals cover the truth, and prints the tables for docs/.
+"""Intervals under constraints: 40 cells of decaying lags."""
 
-    python -m experiments.coverage [--datasets 2000] [--part constraints|bootstrap]
-
-A data set's seed is its cell's number and its own, so every run sees the same data.
-"""
-
-import argparse
-import multiprocessing
-import os
-import sys
-import warnings
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 import jaxreg
-from experiments.tables import publish
 
 TRUTHS = ("zero", "tied", "half tied", "nearly tied", "interior", "against")
 BINDING = ("zero", "tied", "half tied", "against")
@@ -37,7 +25,7 @@ class Cell(NamedTuple):
         return 6 if self.chains == 1 else 3
 
 
-def constrained_cells():
+def cells():
     """Every truth with both losses and both layouts, and 16 more that flip the other factors."""
     cells = []
     for t, truth in enumerate(TRUTHS):
@@ -94,7 +82,7 @@ def covers(limits, target):
     return (lower <= target + 1e-12) & (target - 1e-12 <= upper)
 
 
-def run_constrained(number, cell, datasets):
+def run(number, cell, datasets):
     names = np.arange(cell.chains * cell.lags).reshape(cell.chains, -1)
     options = {
         "loss": cell.loss,
@@ -115,7 +103,7 @@ def run_constrained(number, cell, datasets):
         for level in levels:
             hits[level].append(covers(limits[level], target))
         if seed % PERCENTILE_SHARE == 0:
-            free = jaxreg.fit(X, y, loss=cell.loss, cov_type="HC3" if cell.unequal else None)
+            free = jaxreg.fit(X, y, loss=cell.loss, cov_type="HC3" if cell.unequal else "classical")
             widths.append(
                 [
                     np.ptp(x.to_numpy()[bound], axis=1).mean()
@@ -138,104 +126,3 @@ def run_constrained(number, cell, datasets):
         "width": round(ours / theirs, 2),
         "percentile": round(100 * np.mean(percentile, axis=0).min(), 1),
     }
-
-
-def unequal_variances(rows):
-    def make(random):
-        X = random.standard_normal((rows, 2))
-        return X, X[:, 0] + np.sqrt(0.2 + 0.8 * X[:, 0] ** 2) * random.standard_normal(rows), {}
-
-    return make, [0, 1, 0]
-
-
-def clusters(count):
-    def make(random):
-        group = np.repeat(np.arange(count), 20)
-        X = random.standard_normal((count, 2))[group] + random.standard_normal((len(group), 2))
-        noise = random.standard_normal(count)[group] + random.standard_normal(len(group))
-        return X, X[:, 0] + noise, {"cluster": group}
-
-    return make, [0, 1, 0]
-
-
-def rare_events(rows, level):
-    def make(random):
-        X = random.standard_normal((rows, 2))
-        return X, random.random(rows) < 1 / (1 + np.exp(-level - X[:, 0] / 2)), {"loss": "logistic"}
-
-    return make, [level, 0.5, 0]
-
-
-def rare_band(random):
-    X = np.c_[random.standard_normal(1000), np.arange(1000) < 60]
-    return X, random.random(1000) < 1 / (1 + np.exp(2 - X @ [0.5, -1])), {"loss": "logistic"}
-
-
-def two_rows(random):
-    X = np.c_[random.standard_normal(200), np.arange(200) < 2]
-    return X, X.sum(axis=1) + random.standard_normal(200), {}
-
-
-BOOTSTRAP_CELLS = {
-    "unequal variances, 100 rows": unequal_variances(100),
-    "unequal variances, 1,000 rows": unequal_variances(1000),
-    "15 clusters of 20 rows": clusters(15),
-    "100 clusters of 20 rows": clusters(100),
-    "about 20 events in 1,000 rows": rare_events(1000, -4.0),
-    "about 60 events in 3,000 rows": rare_events(3000, -4.0),
-    "a band with about 3 events": (rare_band, [-2, 0.5, -1]),
-    "a category of 2 rows": (two_rows, [0, 1, 1]),
-}
-
-
-def run_bootstrap(number, name, datasets):
-    make, truth = BOOTSTRAP_CELLS[name]
-    hits = {"auto": [], "percentile": []}
-    for seed in range(datasets):
-        X, y, options = make(np.random.default_rng([1000 + number, seed]))
-        try:
-            boot = jaxreg.fit(X, y, **options).bootstrap(500, seed=seed)
-        except jaxreg.SeparationError:
-            continue
-        for method, found in hits.items():
-            found.append(covers(boot.conf_int(method=method), np.array(truth)))
-    worst = {method: round(100 * np.mean(found, axis=0).min(), 1) for method, found in hits.items()}
-    return {
-        "data": name,
-        "fits": len(hits["auto"]),
-        "default": worst["auto"],
-        "percentile": worst["percentile"],
-    }
-
-
-def run(job):
-    function, *arguments = job
-    warnings.simplefilter("ignore", jaxreg.JaxregWarning)
-    row = function(*arguments)
-    print(*row.values(), sep=" | ", file=sys.stderr, flush=True)
-    return row
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--datasets", type=int, default=2000)
-    parser.add_argument("--part", choices=["constraints", "bootstrap"])
-    arguments = parser.parse_args()
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    with multiprocessing.get_context("spawn").Pool() as pool:
-
-        def table(function, cells):
-            jobs = [(function, *numbered, arguments.datasets) for numbered in enumerate(cells)]
-            return pd.DataFrame(pool.map(run, jobs, chunksize=1))
-
-        if arguments.part != "bootstrap":
-            found = table(run_constrained, constrained_cells())
-            publish("coverage_constraints", found)
-            width = found["width"][found["truth"].isin(BINDING)].mean()
-            print(f"Worst coverage {found['worst at 95%'].min()}%; binding width {width:.3f}")
-        if arguments.part != "constraints":
-            publish("coverage_bootstrap", table(run_bootstrap, BOOTSTRAP_CELLS))
-
-
-if __name__ == "__main__":
-    main()
