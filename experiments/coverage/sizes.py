@@ -51,7 +51,9 @@ def run(number, cell, datasets):
         X, y, _, options = cell.make(np.random.default_rng([FIRST_SEED + number, seed]))
         fit = jaxreg.fit(X, y, **options)
         if cell.hypotheses:
-            results = fit, fit.bootstrap(N_REPLICATES, seed=seed)
+            # The test draws its own weights, so the cheapest scheme with the right clusters serves.
+            scheme = "wild_cluster" if cell.label.startswith("a policy") else "auto"
+            results = fit, fit.bootstrap(N_REPLICATES, seed=seed, scheme=scheme)
             p_values.append([result.test(*cell.hypotheses).p_value for result in results])
         else:
             p_values.append([fit.constraint_tests().p_value.item()])

@@ -18,6 +18,9 @@ from jaxreg.linalg.matrices import Matrix
 ROW_TYPES = ("HC0", "HC1", "HC2", "HC3")
 CLUSTER_TYPES = ("CR0", "CR1", "CR2", "CR3")
 COV_TYPES = ("classical", *ROW_TYPES, "HAC", *CLUSTER_TYPES)
+FEW_TERMS = 20
+"""HC3 divides by `1 - leverage` twice, where once is unbiased. The default does so once for
+the mean leverage of any further terms, or a dummy for each two rows would double each variance."""
 
 
 class Linear(NamedTuple):
@@ -89,8 +92,6 @@ class Errors(NamedTuple):
     clusters: Clusters
     support: Callable[[], Support]
     lags: int | None = None
-    absorbed: np.ndarray | None = None
-    """Each row's level of the absorbed factor that has the most."""
 
 
 def usual_lags(n_rows: int) -> int:
@@ -160,21 +161,17 @@ def _default(solved: SolvedProblem, errors: Errors) -> Covariance:
     elif solved.has_plain_events and solved.problem.relations is None:
         found = _named(solved, errors._replace(kind="classical"))
     else:
-        found = _for_rows(solved, errors.absorbed)
+        found = _for_rows(solved)
     if found.method != "classical":
         thin = errors.support().thin_directions
         found = found._replace(matrix=sandwiches.with_model_floor(solved, found.matrix, thin))
     return found._replace(bias=material_bias(solved, found.matrix))
 
 
-def _for_rows(solved: SolvedProblem, absorbed: np.ndarray | None) -> Covariance:
+def _for_rows(solved: SolvedProblem) -> Covariance:
     inflation = np.maximum(1 - solved.leverage, EXACT_FIT) ** -2
-    if absorbed is not None:
-        # HC3 divides by 1 - h twice. For a level's own effect once is exact, and twice would
-        # double every variance in a panel of two periods.
-        weights = solved.problem.weights * np.abs(solved.row_curvature)
-        totals = np.bincount(absorbed, solved.problem.counts * weights)[absorbed]
-        inflation *= 1 - np.divide(weights, totals, 0 * weights, where=totals > 0)
+    if solved.df_model > FEW_TERMS:
+        inflation *= 1 - np.minimum(solved.leverage, (solved.df_model - FEW_TERMS) / solved.n)
     matrix = sandwiches.of_rows(solved, inflation)
     if solved.df_resid < 1:
         return Covariance(matrix, np.inf, "the model's own, since no residuals are left")

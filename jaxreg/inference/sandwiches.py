@@ -12,10 +12,12 @@ from scipy.sparse import csr_array
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.covariance import CHUNK_CELLS, CovarianceMatrix
-from jaxreg.linalg.matrices import Runs, indicators, row_products, scale_rows
+from jaxreg.linalg.matrices import Runs, has_entries, indicators, row_products, scale_rows
 
 EXACT_FIT = 1e-8
 """A row whose leverage is within this of 1 is fitted exactly: its residual is rounding error."""
+MOST_SQUARE = 1000
+"""The eigenvalues of a matrix of this size take a tenth of a second."""
 
 
 def modelled(solved: SolvedProblem, dispersion: float) -> CovarianceMatrix:
@@ -153,14 +155,26 @@ def within_strata(
 
 
 def without_negative_part(matrix: CovarianceMatrix, solved: SolvedProblem) -> CovarianceMatrix:
-    """Negative eigenvalues of the border, relative to the inverse Hessian, set to 0."""
+    """Negative eigenvalues, relative to the inverse Hessian, set to 0.
+
+    Levels that are absorbed, or too many for a square matrix, are left as they are.
+    """
     if not matrix.is_finite:
         return matrix
-    root = np.linalg.cholesky(solved.free_curvature.inverse)
-    whitened = np.linalg.solve(root, np.linalg.solve(root, matrix.inner.corner).T)
+    n_border, model = matrix.inner.n_border, solved.free_curvature.as_covariance()
+    with_levels = matrix.n_coef <= MOST_SQUARE and has_entries(solved.basis[:, n_border:]).any()
+    chosen = scipy.sparse.eye_array(
+        matrix.n_coef if with_levels else n_border, matrix.n_coef
+    ).tocsr()
+    root = np.linalg.cholesky(model.between(chosen, chosen))
+    whitened = np.linalg.solve(root, np.linalg.solve(root, matrix.between(chosen, chosen)).T)
     values, vectors = np.linalg.eigh(whitened)
-    corner = (root @ vectors * np.maximum(values, 0)) @ (root @ vectors).T
-    return replace(matrix, inner=replace(matrix.inner, corner=corner))
+    moves = (root @ vectors[:, values < 0] * np.sqrt(-values[values < 0])).T
+    if with_levels:
+        return matrix.plus_products(moves)
+    return replace(
+        matrix, inner=replace(matrix.inner, corner=matrix.inner.corner + moves.T @ moves)
+    )
 
 
 def with_model_floor(

@@ -21,6 +21,8 @@ HANDFUL_OF_CLUSTERS = 5
 """A replicate lacks all of fewer clusters about as often as a 95% interval may miss on one side."""
 THIN_SHARE = 0.2
 """A contrast is thin if thin cells give more than this share of its variance."""
+MOST_ABSORBED = 2000
+"""With more coefficients, absorbed levels are not searched. No reported term changes with one."""
 NO_RESIDUAL = 1e-9
 """A slope below this share of the mean one is that of a row which is fitted exactly."""
 EVENTS_AT_LIMIT, USUAL_Z = 3.69, 1.96
@@ -70,7 +72,6 @@ def _event_counts(solved: SolvedProblem) -> list[np.ndarray]:
 def support(
     solved: SolvedProblem, partitions: Sequence[Partition], clusters: Sequence[np.ndarray] = ()
 ) -> Support:
-    """Absorbed levels are left out, since no reported term changes with one of them."""
     slopes = np.abs(solved.terms.slope)
     with_residual = solved.problem.counts * (slopes >= NO_RESIDUAL * slopes.mean())
     counted = [with_residual, *_event_counts(solved)]
@@ -90,7 +91,8 @@ def support(
         few += [count_groups(pattern, codes) < HANDFUL_OF_CLUSTERS for codes in clusters]
         return np.any(few, axis=0)
 
-    suspects = [each for each in partitions if not each.absorbed and may_be_thin(each)]
+    is_small = solved.problem.n_coef <= MOST_ABSORBED
+    suspects = [x for x in partitions if (is_small or not x.absorbed) and may_be_thin(x)]
     cells = find_cells(solved, suspects, is_handful, np.asarray)
     cells = cells if cells is not None and len(cells.level) else None
     return Support(solved, cells, bool(min(counts.sum() for counts in counted) < HANDFUL))

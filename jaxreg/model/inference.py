@@ -154,9 +154,8 @@ class Training:
 
     def default_errors(self, clusters: Sequence[np.ndarray]) -> Errors:
         spec = self.spec
-        finest = max(spec.absorbed, key=lambda part: len(part.levels), default=None)
         thin = Thin(self.stiffened, spec, clusters)
-        return Errors(None, spec.clusters(clusters), thin, None, finest and finest.codes)
+        return Errors(None, spec.clusters(clusters), thin)
 
     @_lazy
     def errors(self) -> Errors:

@@ -141,7 +141,7 @@ def of_errors(
         df.by_term.min(), LEAST_ROWS
     ):
         found.append(
-            f"The residuals are very skewed for so few rows, with a skewness of {abs(df.skewness):.3g}. "
+            f"The residuals have a skewness of {abs(df.skewness):.3g}, which is much for the rows. "
             "The degrees of freedom allow for that, but a 95% interval may still cover only 91%."
         )
     if covariance.bias is not None:
