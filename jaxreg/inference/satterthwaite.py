@@ -79,7 +79,8 @@ class Satterthwaite(NamedTuple):
         """The bound for q contrasts at once. A row adds noise along one direction of the q."""
         q = contrasts.shape[0]
         model, noise = (matrix.between(contrasts, contrasts) for matrix in (self.model, self.noise))
-        total = np.trace(np.linalg.solve(model, noise))
+        # No direction has less than one degree of freedom, whatever the leverage of a unit.
+        total = np.minimum(np.linalg.eigvals(np.linalg.solve(model, noise)).real, 1).sum()
         return (q if self.clustered else q * (q + 1) / 2) / total if total > 0 else np.inf
 
     def of_combinations(self, contrasts: Matrix, slopes: Matrix) -> np.ndarray:
