@@ -81,7 +81,7 @@ def fit(
         raise OptionError(f"penalty must be such as jaxreg.ridge(0.1), not {penalty!r}.")
     if not isinstance(solver, SGD):
         check_choice("solver", solver, SOLVERS)
-    _check_errors(cov_type, lags, cluster, frequency)
+    check_errors(cov_type, lags, cluster, frequency)
     first_device = find_devices(device)[0]
     X, y = formula if X is None else X, data if y is None else y
     options = RowOptions(weights, frequency, offset, exposure, cluster)
@@ -97,7 +97,7 @@ def fit(
     return Fit(FittedModel.of(training))
 
 
-def _check_errors(cov_type: str | None, lags: int | None, cluster: Any, frequency: Any) -> None:
+def check_errors(cov_type: str | None, lags: int | None, cluster: Any, frequency: Any) -> None:
     if cov_type is not None:
         check_choice("cov_type", cov_type, COV_TYPES)
     if cov_type in CLUSTER_TYPES and cluster is None:
