@@ -1,7 +1,7 @@
 """Average marginal effects: how the mean changes with each column, through all its terms."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,25 +10,27 @@ import scipy.sparse
 
 from jaxreg.constraints import Terms
 from jaxreg.data import columns as col
-from jaxreg.data.encoders import Columns
+from jaxreg.data.encoders import Columns, from_series
 from jaxreg.data.levels import factorize
-from jaxreg.errors import DataError, OptionError, suggestion
+from jaxreg.errors import DataError, OptionError, listing, suggestion, warn
 from jaxreg.inference.covariance import Linear
 from jaxreg.linalg.blocks import blocks
-from jaxreg.linalg.matrices import Matrix
+from jaxreg.linalg.matrices import Matrix, dense, has_entries
 from jaxreg.model.fitted import FittedModel
-from jaxreg.model.predictor import NewRows
+from jaxreg.model.slopes import NoSlope, design_slopes
 
-STEP = 1e-5
-"""Of a column's spread, or of a smaller value: a central difference is then right to 9 digits."""
-LEAST_VALUE = 1e-4
-"""Of the spread. A step for a value nearer to zero would be lost in rounding."""
-JUMP = 1e-2
-"""Of the spread of `eta`: a change of more over one step is a jump, not a slope."""
-MAX_CELLS = 2_000_000_000
-"""Rows times the levels that are compared: each level takes a pass over the rows."""
+MAX_CELLS = 1_000_000_000
+"""Rows times levels, where each level takes a pass over the rows."""
+MAX_REPLICATE_CELLS = 20_000_000_000
+"""Those times the replicates."""
+MAX_GRADIENT_CELLS = 50_000_000
+"""Levels times terms. Their errors take several arrays of this size."""
 RUN_CELLS = 2_000_000
 """Rows times replicates at a time."""
+UNDETERMINED = (
+    "the fit does not determine it: its column is collinear with others, or it needs a "
+    "combination of levels that the data lack"
+)
 
 
 class Effects(NamedTuple):
@@ -38,168 +40,258 @@ class Effects(NamedTuple):
     """Shape (replicates, effects)."""
 
 
-def effects(
-    model: FittedModel, new: Any, variables: Sequence[str] | str | None, moves: np.ndarray
-) -> Effects:
-    """`moves` are the replicates' working coefficients less the fit's, shape (replicates, p)."""
-    chosen = None if variables is None else np.atleast_1d(variables).tolist()
-    is_plain = isinstance(model.predictor.encoder, Columns)
-    found = list((_of_columns if is_plain else _of_formula)(model, new, chosen, moves))
-    if not found:
-        raise OptionError("The model has no column that could have an effect.")
-    labels, linears, replicates = zip(*found)
-    estimate, contrasts, slopes = zip(*(linear[:3] for linear in linears))
-    linear = Linear(
-        np.concatenate(estimate),
-        _stacked(contrasts),
-        _stacked(slopes),
-        model.predictor.mean is None,
-    )
-    return Effects([label for each in labels for label in each], linear, np.hstack(replicates))
-
-
-def _stacked(parts: Sequence[Matrix]) -> Matrix:
-    return scipy.sparse.vstack([scipy.sparse.csr_array(part) for part in parts], "csr")
-
-
-def _derivatives(model: FittedModel, eta: np.ndarray) -> list[np.ndarray]:
-    """Of the mean. A loss that declares none predicts `eta` itself."""
-    if model.predictor.mean is None:
-        return [eta, np.ones_like(eta), np.zeros_like(eta)]
-    return [x.reshape(eta.shape) for x in model.predictor.mean.derivatives(eta.ravel())]
-
-
-def _averages(
-    model: FittedModel,
-    eta: np.ndarray,
-    weights: np.ndarray,
-    change: Callable[[np.ndarray], np.ndarray],
-    moves: np.ndarray,
-    order: int,
-) -> np.ndarray:
-    """For each replicate, the weighted sum of the mean's derivative of this order."""
-    runs = blocks(len(moves), max(1, RUN_CELLS // len(eta)))
-    sums = (weights @ _derivatives(model, eta[:, None] + change(moves[x].T))[order] for x in runs)
-    return np.concatenate([np.zeros(0), *sums])
-
-
-def _complete(model: FittedModel, new: Any) -> tuple[NewRows, np.ndarray]:
-    """The new rows that have a prediction, and which those are."""
-    rows = model.predictor.read(new, "mean")
-    if not (known := np.isfinite(rows.offset)).any():
-        raise DataError("None of the rows has a prediction.")
-    return NewRows(rows.X.take(known), rows.offset[known], None), known
-
-
-def _of_columns(
-    model: FittedModel, new: Any, chosen: list[str] | None, moves: np.ndarray
-) -> Iterator[Effects]:
-    """Each column is one term, so its effect is its coefficient times the average slope."""
-    predictor = model.predictor
-    if new is None:
-        solved = model.training("Effects without new data").solved
-        X, eta, shares = solved.problem.design.matrix(), solved.eta, solved.problem.shares
-    else:
-        eta = predictor.eta(rows := _complete(model, new)[0])
-        X, shares = model.linear(eta, predictor.term_rows(rows.X)).contrasts, 1 / len(eta) + 0 * eta
-    names = list(predictor.encoder.names) if chosen is None else chosen
-    if not names:
-        return
-    terms = model.linear_terms.take(Terms(model.terms).positions(names, "margins"))
-    _, slope, bend = _derivatives(model, eta)
-    average, pull = shares @ slope, scipy.sparse.csr_array(((shares * bend) @ X)[None])
-    own = scipy.sparse.csr_array(np.nan_to_num(terms.estimate)[:, None])
-    linear = Linear(average * terms.estimate, average * terms.contrasts + own @ pull, terms.slopes)
-    averages = _averages(model, eta, shares, lambda move: X @ move, moves, 1)
-    yield Effects(
-        names, linear, averages[:, None] * (terms.estimate + (terms.contrasts @ moves.T).T)
-    )
-
-
-class _Average(NamedTuple):
-    """A weighted sum of the rows' means."""
+class _Sum(NamedTuple):
+    """A weighted sum over the rows, as a function of the coefficients."""
 
     value: float
     gradient: np.ndarray
     """Over all the terms."""
     replicates: np.ndarray
 
-
-def _of_formula(
-    model: FittedModel, new: Any, chosen: list[str] | None, moves: np.ndarray
-) -> Iterator[Effects]:
-    """An effect is the difference between two averages, with the column set one way and another."""
-    predictor = model.predictor
-    if new is None:
-        problem = model.training("Effects without new data").solved.problem
-        frame, offset, shares = model.training_rows("Effects"), problem.offset, problem.shares
-    else:
-        rows, known = _complete(model, new)
-        frame, offset, shares = (
-            col.as_frame(new)[known],
-            rows.offset,
-            np.ones(known.sum()) / known.sum(),
-        )
-    levels = _levels(model, frame, chosen)
-    if len(frame) * sum(map(len, levels.values())) > MAX_CELLS:
-        raise OptionError(
-            f"Comparing so many levels over {len(frame):,} rows would take too long. Choose "
-            "variables=, or give a sample of the rows."
-        )
-
-    def with_values(name: str, values: Any) -> NewRows:
-        changed = frame.copy(deep=False)
-        changed[name] = values
-        X, missing = predictor.encode(changed)
-        return NewRows(X, np.where(missing, np.nan, offset), None)
-
-    def eta_at(name: str, values: np.ndarray) -> np.ndarray:
-        return predictor.eta(with_values(name, values))
-
-    def average(rows: NewRows, weights: np.ndarray) -> _Average:
-        eta, X = predictor.eta(rows), predictor.term_rows(rows.X)
-        mean, slope, _ = _derivatives(model, eta)
-        working = model.linear(eta, X).contrasts if len(moves) else X
-        replicates = _averages(model, eta, weights, lambda move: working @ move, moves, 0)
-        return _Average(weights @ mean, np.nan_to_num((weights * slope) @ X), replicates)
-
-    def difference(label: str, high: _Average, low: _Average) -> Effects:
-        value, gradient, replicates = (np.asarray(a) - b for a, b in zip(high, low))
-        return Effects([label], model.linear(value[None], gradient[None]), replicates[:, None])
-
-    for name, labels in levels.items():
-        if not labels:
-            ends = _around(col.as_numbers(frame[name]), functools.partial(eta_at, name))
-            weights = shares / np.where(ends[0] > ends[1], ends[0] - ends[1], np.inf)
-            yield difference(name, *(average(with_values(name, end), weights) for end in ends))
-            continue
-        columns = (_filled(frame[name], label) for label in labels)
-        averages = (average(with_values(name, column), shares) for column in columns)
-        base = next(averages)
-        for label, each in zip(labels[1:], averages):
-            yield difference(f"{name}[{label}]", each, base)
+    def less(self, other: "_Sum") -> "_Sum":
+        return _Sum(*(own - theirs for own, theirs in zip(self, other)))  # type: ignore[operator]
 
 
-def _filled(like: pd.Series, label: Any) -> Any:
-    """A column with one level in every row. Text is a categorical, which need not be hashed."""
-    if isinstance(like.dtype, pd.CategoricalDtype) and label in like.dtype.categories:
-        categories, ordered = like.dtype.categories, like.dtype.ordered
-    elif isinstance(label, str):
-        categories, ordered = pd.Index([label]), False
-    else:
-        return label
-    return pd.Categorical.from_codes(
-        np.full(len(like), categories.get_loc(label)), categories, ordered
+def effects(
+    model: FittedModel, new: Any, variables: Sequence[str] | str | None, moves: np.ndarray
+) -> Effects:
+    """`moves` are the replicates' working coefficients less the fit's, shape (replicates, p)."""
+    encoder = model.predictor.encoder
+    new = from_series(new, encoder) if isinstance(new, pd.Series) else new
+    chosen = None if variables is None else list(dict.fromkeys(np.atleast_1d(variables).tolist()))
+    if not encoder.names or chosen == []:
+        raise OptionError("There is no column that could have an effect.")
+    of_model = _of_columns if isinstance(encoder, Columns) else _of_formula
+    found = of_model(model, new, chosen, moves)
+    # Averaging the mean over the rows cancels the bias of the coefficients.
+    return found._replace(linear=found.linear._replace(shares_bias=model.predictor.mean is None))
+
+
+def _derivatives(model: FittedModel, eta: np.ndarray) -> list[np.ndarray]:
+    """The mean and its first two. A loss that declares no mean predicts `eta` itself."""
+    if model.predictor.mean is None:
+        return [eta, np.ones_like(eta), np.zeros_like(eta)]
+    return [x.reshape(eta.shape) for x in model.predictor.mean.derivatives(eta.ravel())]
+
+
+def _by_replicate(sums: Callable[[np.ndarray], Any], moves: np.ndarray, n_rows: int) -> np.ndarray:
+    """`sums` takes some of the moves as columns."""
+    runs = blocks(len(moves), max(1, RUN_CELLS // n_rows))
+    return np.concatenate([np.zeros(0), *(sums(moves[run].T) for run in runs)])
+
+
+def _new_rows(model: FittedModel, new: Any) -> tuple[np.ndarray, Matrix, np.ndarray, np.ndarray]:
+    """Which rows count; and for those, their design over all the terms, `eta` and shares."""
+    predictor, roles = model.predictor, model.predictor.columns
+    if roles.offset is True or roles.exposure is True:
+        raise DataError("For effects on new rows, fit with the offset or exposure as a column.")
+    rows = predictor.read(new, "mean")
+    eta, shares = predictor.eta(rows), np.ones(len(rows.X))
+    for name in (roles.weights, roles.frequency):
+        if isinstance(name, str) and col.is_frame(new) and name in col.column_names(new):
+            values = col.as_numbers(column := col.column_of(col.as_frame(new, [name]), name))
+            col.refuse_rows(values < 0, column, "must not be negative")
+            shares = shares * values
+    if not (used := np.isfinite(eta) & (shares > 0)).any():
+        raise DataError("None of the rows has a prediction and a weight.")
+    return (
+        used,
+        predictor.term_rows(rows.X.take(used)),
+        eta[used],
+        shares[used] / shares[used].sum(),
     )
 
 
-def _levels(model: FittedModel, frame: pd.DataFrame, chosen: list[str] | None) -> dict[str, list]:
-    """For each column: its levels with the baseline first, or none if it is a number."""
+def _of_columns(
+    model: FittedModel, new: Any, chosen: list[str] | None, moves: np.ndarray
+) -> Effects:
+    """Each column is one term, so its effect is its coefficient times the average slope."""
+    if new is None:
+        solved = model.training("Effects without new data").solved
+        X, eta, shares = solved.problem.design.matrix(), solved.eta, solved.problem.shares
+    else:
+        _, rows, eta, shares = _new_rows(model, new)
+        X = model.linear(eta, rows).contrasts
+    names = list(model.predictor.encoder.names) if chosen is None else chosen
+    places = Terms(model.terms).positions(names, "margins")
+    terms = model.linear_terms.take(places)
+    coef = terms.estimate
+    if (null := model.predictor.null) is not None and null[places].any():
+        coef = np.where(null[places] == 0, coef, np.nan)
+        warn(f"No effect is given for {listing(np.array(names)[np.isnan(coef)])}: {UNDETERMINED}.")
+    _, slope, bend = _derivatives(model, eta)
+    average, pull = shares @ slope, scipy.sparse.csr_array(((shares * bend) @ X)[None])
+    own = scipy.sparse.csr_array(np.nan_to_num(coef)[:, None])
+    linear = Linear(average * coef, average * terms.contrasts + own @ pull, terms.slopes)
+
+    def averages(some: np.ndarray) -> np.ndarray:
+        return shares @ _derivatives(model, eta[:, None] + X @ some)[1]
+
+    replicates = coef + (terms.contrasts @ moves.T).T
+    return Effects(names, linear, _by_replicate(averages, moves, len(eta))[:, None] * replicates)
+
+
+@dataclass(frozen=True)
+class _Population:
+    """The rows that effects are averaged over. `X` and other designs cover all the terms."""
+
+    model: FittedModel
+    frame: pd.DataFrame
+    X: Matrix
+    eta: np.ndarray
+    shares: np.ndarray
+    moves: np.ndarray
+    """Of all the terms, shape (replicates, terms)."""
+    coef: np.ndarray
+
+    def design_with(self, name: str, values: Any, rows: Any = slice(None)) -> Matrix:
+        changed = self.frame.iloc[rows].copy(deep=False)
+        changed[name] = values
+        return self.model.predictor.term_rows(self.model.predictor.encoder.encode(changed).X)
+
+    def is_determined(self, X: Matrix) -> bool:
+        null = self.model.predictor.null
+        return null is None or bool(np.abs(X @ null).max() <= 1)
+
+    def slope(self, name: str) -> _Sum | str:
+        """The average of `mean'(eta) * d eta / d x`, or why there is none."""
+        x = col.as_numbers(self.frame[name])
+        try:
+            D = design_slopes(x, lambda values, rows: self.design_with(name, values, rows))
+        except NoSlope as why:
+            return str(why)
+        if not has_entries(D).any():
+            return "its terms change only in steps. Make it a factor to compare the steps"
+        if not self.is_determined(D * (x.std() or np.abs(x).max() or 1)):
+            return UNDETERMINED
+        rate, shares = D @ self.coef, self.shares
+        _, slope, bend = _derivatives(self.model, self.eta)
+
+        def sums(some: np.ndarray) -> np.ndarray:
+            slopes = _derivatives(self.model, self.eta[:, None] + self.X @ some)[1]
+            return shares @ (slopes * (rate[:, None] + D @ some))
+
+        gradient = (shares * slope) @ D + (shares * bend * rate) @ self.X
+        return _Sum(shares @ (slope * rate), gradient, _by_replicate(sums, self.moves, len(x)))
+
+    def mean(self, X: Matrix, eta: np.ndarray, shift: np.ndarray) -> _Sum:
+        """The average mean, with the row `shift` added to each row of X."""
+        eta, convert = eta + shift @ self.coef, self.model.predictor.convert
+        mean, slope, _ = _derivatives(self.model, eta)
+
+        def sums(some: np.ndarray) -> np.ndarray:
+            moved = eta[:, None] + X @ some + shift @ some
+            return self.shares @ convert(moved.ravel(), "mean").reshape(moved.shape)
+
+        gradient = (self.shares * slope) @ X + (self.shares @ slope) * shift
+        return _Sum(self.shares @ mean, gradient, _by_replicate(sums, self.moves, len(eta)))
+
+    def at_level(self, name: str, label: Any) -> tuple[Matrix, np.ndarray]:
+        X = self.design_with(name, _filled(self.frame[name], [label], len(self.eta)))
+        return X, self.eta + X @ self.coef - self.X @ self.coef
+
+    def changes(self, name: str, labels: list, additive: bool) -> Iterator[_Sum | str]:
+        """From the first level to each other. If `additive`, each moves every row alike."""
+        (X, eta), none = self.at_level(name, labels[0]), np.zeros(len(self.coef))
+        base, known = self.mean(X, eta, none), self.is_determined(X)
+        if not additive:
+            for other, moved in (self.at_level(name, label) for label in labels[1:]):
+                determined = known and self.is_determined(other)
+                yield self.mean(other, moved, none).less(base) if determined else UNDETERMINED
+            return
+        first_row = np.zeros(len(labels), int)
+        rows = self.design_with(name, _filled(self.frame[name], labels, 1), first_row)
+        link = self.model.predictor.loss.link
+        for shift in ((dense(rows[[j]]) - dense(rows[[0]]))[0] for j in range(1, len(labels))):
+            step, steps = shift @ self.coef, shift @ self.coef + self.moves @ shift
+            if not (known and self.is_determined(shift[None])):
+                yield UNDETERMINED
+            elif link == "log":
+                gradient = np.expm1(step) * base.gradient + np.exp(step) * base.value * shift
+                yield _Sum(np.expm1(step) * base.value, gradient, np.expm1(steps) * base.replicates)
+            elif _is_separable(self.model):
+                yield _Sum(step, shift, steps)
+            else:
+                yield self.mean(X, eta, shift).less(base)
+
+
+def _is_separable(model: FittedModel) -> bool:
+    """Whether a step in `eta` multiplies every mean, or adds to it, alike."""
+    return model.predictor.mean is None or model.predictor.loss.link in ("log", "identity")
+
+
+def _population(model: FittedModel, new: Any, moves: np.ndarray) -> _Population:
+    predictor = model.predictor
+    if new is None:
+        frame, solved = model.training_rows("Effects"), model.training("Effects").solved
+        X = predictor.term_rows(predictor.encoder.encode(frame).X)
+        eta, shares = solved.eta, solved.problem.shares
+    else:
+        used, X, eta, shares = _new_rows(model, new)
+        frame = col.as_frame(new, predictor.encoder.variables)[used]
+    if len(moves):
+        moves = (model.training("A bootstrap").spec.working.coordinates.basis @ moves.T).T
+    # Only differences between designs meet these, and the absorbed effects drop out of those.
+    coef = np.zeros(X.shape[1])
+    coef[model.reported] = predictor.coef
+    frame = frame[list(predictor.encoder.variables)]
+    return _Population(model, frame, X, eta, shares, moves.reshape(-1, len(coef)), coef)
+
+
+def _of_formula(
+    model: FittedModel, new: Any, chosen: list[str] | None, moves: np.ndarray
+) -> Effects:
     formula: Any = model.predictor.encoder
-    for name in chosen or ():
-        if name not in formula.side.columns:
-            hint = suggestion(name, formula.side.columns)
-            raise OptionError(f"margins: no term has a column {name!r}. {hint}")
+    check_variables(chosen or (), formula.side.columns)
+    rows = _population(model, new, moves)
+    levels = _levels(formula, rows.frame, formula.side.columns if chosen is None else chosen)
+    uses = ({name for x in term.parts for name in x.names("column")} for term in formula.side.terms)
+    mixed = {name for names in uses if len(names) > 1 for name in names}
+    passes = sum(len(x) for name, x in levels.items() if name in mixed or not _is_separable(model))
+    cells = passes * len(rows.eta)
+    if cells > MAX_CELLS or cells * len(moves) > MAX_REPLICATE_CELLS:
+        raise OptionError(
+            f"Comparing {passes:,} levels over {len(rows.eta):,} rows is past the limit. Choose "
+            "variables=, or give a sample of the rows."
+        )
+    if (n_levels := sum(map(len, levels.values()))) * len(rows.coef) > MAX_GRADIENT_CELLS:
+        raise OptionError(f"Effects of {n_levels:,} levels are past the limit. Choose variables=.")
+    found: dict[str, _Sum | str] = {}
+    absorbed = formula.side.absorbed.columns if formula.side.absorbed else ()
+    for name, labels in levels.items():
+        if name in absorbed:
+            found[name] = "it is absorbed too"
+        elif labels:
+            changes = rows.changes(name, labels, name not in mixed)
+            found |= dict(zip((f"{name}[{label}]" for label in labels[1:]), changes))
+        else:
+            found[name] = rows.slope(name)
+    if not found:
+        raise OptionError("There is no column that could have an effect.")
+    for why in dict.fromkeys(x for x in found.values() if isinstance(x, str)):
+        warn(f"No effect is given for {listing(k for k, x in found.items() if x == why)}: {why}.")
+    unknown = _Sum(np.nan, 0 * rows.coef, np.full(len(moves), np.nan))
+    values, gradients, replicates = zip(*(unknown if type(x) is str else x for x in found.values()))
+    linear = model.linear(np.array(values), np.array(gradients))
+    return Effects(list(found), linear, np.column_stack(replicates))
+
+
+def check_variables(chosen: Sequence[str], columns: Sequence[str]) -> None:
+    for name in chosen:
+        if name not in columns:
+            raise OptionError(f"No term has a column {name!r}. {suggestion(name, columns)}")
+
+
+def _filled(like: pd.Series, labels: list, repeats: int) -> Any:
+    """A column with each label so many times. Text is a categorical, which need not be hashed."""
+    if isinstance(like.dtype, pd.CategoricalDtype) and set(labels) <= set(like.dtype.categories):
+        return pd.Categorical(labels, dtype=like.dtype).repeat(repeats)
+    is_text = all(isinstance(label, str) for label in labels)
+    return (pd.Categorical(labels) if is_text else pd.Index(labels)).repeat(repeats)
+
+
+def _levels(formula: Any, frame: pd.DataFrame, names: Sequence[str]) -> dict[str, list]:
+    """For each column: its levels with the baseline first, or none if it is a number."""
     learnt = {
         x.text if x.bare else x.factor_column: formula.learnt.levels[x.text]
         for x in formula.side.expressions
@@ -207,27 +299,15 @@ def _levels(model: FittedModel, frame: pd.DataFrame, chosen: list[str] | None) -
     }
     bases = {f.column: f.terms.index(None) for f in formula.factors if None in f.terms}
     found = {}
-    for name in formula.side.columns if chosen is None else chosen:
+    for name in names:
         column = frame[name]
         if name in learnt:
             labels = list(learnt[name])
             found[name] = [labels.pop(bases.get(name, 0)), *labels]
-        elif col.holds_levels(column) or column.dtype.kind == "b":
-            found[name] = factorize(column).labels.tolist()
+        elif pd.api.types.is_bool_dtype(column):
+            found[name] = [False, True]
+        elif col.holds_levels(column) or column.dtype.kind in "mM":
+            found[name] = factorize(column).among(None).labels.tolist()
         else:
             found[name] = []
     return found
-
-
-def _around(x: np.ndarray, eta_at: Callable[[np.ndarray], np.ndarray]) -> list[np.ndarray]:
-    """Values just above and just below x, within its range and on its own side of any jump."""
-    spread = np.nanstd(x)
-    step = (
-        STEP * np.clip(np.abs(x), LEAST_VALUE * spread, spread) if spread else STEP * (abs(x) + 1)
-    )
-    ends = [
-        np.clip(end, np.nanmin(x), np.nanmax(x)) if spread else end for end in (x + step, x - step)
-    ]
-    eta = eta_at(x)
-    most = JUMP * (eta.std() or np.abs(eta).max())
-    return [np.where(np.abs(eta_at(end) - eta) > most, x, end) for end in ends]
