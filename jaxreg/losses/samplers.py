@@ -1,23 +1,44 @@
-"""Draws from the built-in families. Each variance is `dispersion` times the variance function."""
+"""Draws from the built-in families, and their distribution functions where those are simple.
+
+Each variance is `dispersion` times the variance function.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from scipy import special
 
 from jaxreg.runtime.backend import Array
+
+LARGE_RATE = 1e4
+"""JAX draws counts in float32, which spoils large ones. From here a skewed normal is as good."""
 
 
 def normal(key: Array, mean: Array, dispersion: Array) -> Array:
     return mean + jnp.sqrt(dispersion) * jax.random.normal(key, mean.shape)
 
 
+def _trials(dispersion: Array) -> Array:
+    return (1 / dispersion).round().clip(1)
+
+
 def binomial(key: Array, mean: Array, dispersion: Array) -> Array:
     """The share of events in the whole number of trials that is nearest to `1 / dispersion`."""
-    trials = jnp.maximum(jnp.round(1 / dispersion), 1)
+    trials = _trials(dispersion)
     return jax.random.binomial(key, trials, mean) / trials
 
 
+def _count(key: Array, rate: Array) -> Array:
+    z = jax.random.normal(key, rate.shape)
+    large = jnp.round(rate + jnp.sqrt(rate) * z + (z**2 - 1) / 6)
+    return jnp.where(rate < LARGE_RATE, jax.random.poisson(key, jnp.fmin(rate, LARGE_RATE)), large)
+
+
 def poisson(key: Array, mean: Array, dispersion: Array) -> Array:
-    return dispersion * jax.random.poisson(key, mean / dispersion)
+    return dispersion * _count(key, mean / dispersion)
 
 
 def gamma(key: Array, mean: Array, dispersion: Array) -> Array:
@@ -27,7 +48,7 @@ def gamma(key: Array, mean: Array, dispersion: Array) -> Array:
 def tweedie(key: Array, mean: Array, dispersion: Array, power: Array) -> Array:
     """The sum of a Poisson number of gamma claims."""
     of_count, of_size = jax.random.split(key)
-    claims = jax.random.poisson(of_count, mean ** (2 - power) / (dispersion * (2 - power)))
+    claims = _count(of_count, mean ** (2 - power) / (dispersion * (2 - power)))
     total = jax.random.gamma(of_size, jnp.maximum(claims, 1) * (2 - power) / (power - 1))
     return jnp.where(claims > 0, total, 0) * dispersion * (power - 1) * mean ** (power - 1)
 
@@ -35,3 +56,39 @@ def tweedie(key: Array, mean: Array, dispersion: Array, power: Array) -> Array:
 def negative_binomial(key: Array, mean: Array, dispersion: Array, shape: Array) -> Array:
     of_rate, of_count = jax.random.split(key)
     return poisson(of_count, gamma(of_rate, mean, dispersion / shape), dispersion)
+
+
+class Distribution(NamedTuple):
+    """A family of outcomes that are never negative, on the host."""
+
+    cdf: Callable[..., np.ndarray]
+    """Of a number of units, the mean, the dispersion and any settings."""
+    unit: Callable[[np.ndarray], np.ndarray]
+    """Of the dispersion."""
+    variance: Callable[..., np.ndarray]
+    """The variance function."""
+    discrete: bool = True
+
+
+def _binomial_cdf(k: np.ndarray, mean: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
+    others = _trials(dispersion) - k
+    return np.where(others > 0, special.betainc(np.fmax(others, 1), k + 1, 1 - mean), 1)
+
+
+DISTRIBUTIONS: dict[Callable[..., Array] | None, Distribution] = {
+    binomial: Distribution(
+        _binomial_cdf,
+        lambda d: 1 / _trials(d),
+        lambda mean: mean * (1 - mean),
+    ),
+    poisson: Distribution(lambda k, mean, d: special.pdtr(k, mean / d), np.positive, np.positive),
+    gamma: Distribution(
+        lambda k, mean, d: special.gammainc(1 / d, k / mean), np.positive, np.square, False
+    ),
+    negative_binomial: Distribution(
+        lambda k, mean, d, shape: special.betainc(shape / d, k + 1, shape / (shape + mean)),
+        np.positive,
+        lambda mean, shape: mean + mean**2 / shape,
+    ),
+}
+"""By sampler."""

@@ -1,19 +1,22 @@
 """More than the point prediction of new rows: their design, their terms, intervals and draws."""
 
+import numbers
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from jaxreg.data import columns as col
-from jaxreg.data.encoders import INTERCEPT
+from jaxreg.data.encoders import INTERCEPT, Columns, from_series
 from jaxreg.errors import DataError, OptionError, warn
 from jaxreg.inference.covariance import Linear
 from jaxreg.intervals import wald
+from jaxreg.intervals.outcomes import Mixture
 from jaxreg.linalg.blocks import blocks
+from jaxreg.losses.links import FAR
+from jaxreg.losses.samplers import DISTRIBUTIONS
 from jaxreg.model import limits
 from jaxreg.model.fitted import FittedModel
 from jaxreg.model.predictor import NewRows, Predictor
@@ -23,24 +26,31 @@ from jaxreg.runtime.devices import on_host
 MAX_DESIGN_CELLS = 500_000_000
 """A dense table of so many numbers takes 4 GB."""
 RUN_CELLS = 4_000_000
-"""Rows times coefficients, or times draws, at a time."""
-N_OUTCOMES = 4096
-"""Of each row. A 2.5% tail then has a simulation error of a quarter of a point."""
+"""Rows times coefficients at a time."""
+LEAST_RUN = 4096
+"""Rows at a time in a model of many levels, whose rows are sparse."""
 DRAW_SIZE = 1 << 16
 """Outcomes are drawn so many at a time, so that one compiled program serves."""
 
 
-def design(model: FittedModel, new: Any) -> pd.DataFrame:
-    encoder = model.predictor.encoder
-    X, missing = encoder.encode(new)
-    if len(X) * X.width > MAX_DESIGN_CELLS:
+def _check_cells(n_rows: int, n_terms: int) -> None:
+    if n_rows * n_terms > MAX_DESIGN_CELLS:
         raise OptionError(
-            f"The design of {len(X):,} rows by {X.width:,} terms is past the limit of "
+            f"A table of {n_rows:,} rows by {n_terms:,} terms is past the limit of "
             f"{MAX_DESIGN_CELLS:,} numbers. Ask for fewer rows at a time."
         )
+
+
+def design(model: FittedModel, new: Any) -> pd.DataFrame:
+    encoder = model.predictor.encoder
+    new = from_series(new, encoder) if isinstance(new, pd.Series) else new
+    X, missing = encoder.encode(new)
+    _check_cells(len(X), X.width)
     values = np.column_stack([np.ones((len(X), int(encoder.intercept))), X.dense()])
     values[missing] = np.nan
-    return pd.DataFrame(values, new.index if isinstance(new, pd.DataFrame) else None, model.terms)
+    return pd.DataFrame(
+        values, new.index if isinstance(new, pd.DataFrame) else None, model.terms, copy=False
+    )
 
 
 def by_term(predictor: Predictor, rows: NewRows) -> pd.DataFrame:
@@ -49,10 +59,14 @@ def by_term(predictor: Predictor, rows: NewRows) -> pd.DataFrame:
     slopes = predictor.coef[encoder.intercept :]
     if encoder.intercept:
         found[INTERCEPT] = np.full(len(X), predictor.coef[0])
-    for term in encoder.formula_terms:
-        own = np.zeros(len(slopes))
-        own[term.columns] = slopes[term.columns]
-        found[term.name] = X @ own
+    if isinstance(encoder, Columns):
+        _check_cells(len(X), X.width)
+        found |= dict(zip(encoder.names, (X.dense() * slopes).T))
+    else:
+        for term in encoder.formula_terms:
+            own = np.zeros(len(slopes))
+            own[term.columns] = slopes[term.columns]
+            found[term.name] = X @ own
     found |= {part.name: x.take(part.codes) for part, x in zip(X.absorbed, predictor.effects)}
     table = pd.DataFrame(found, rows.labels)
     if predictor.columns.offset is not None or predictor.columns.exposure is not None:
@@ -83,47 +97,75 @@ def converted(predictor: Predictor, rows: NewRows, kind: str, ends: np.ndarray) 
     return limits.with_estimate(predictor.convert(predictor.eta(rows), kind), ends, rows.labels)
 
 
+def rows_for(model: FittedModel, new: Any, kind: str, offset: Any, exposure: Any) -> NewRows:
+    """The new rows, or else those of the fit with their own offsets."""
+    if new is not None:
+        return model.predictor.read(new, kind, offset, exposure)
+    if offset is not None or exposure is not None:
+        raise OptionError('offset= and exposure= need the rows too. Or use "rate".')
+    frame, sample = model.training_rows("These predictions"), model.training("").spec.sample
+    has_rate = kind == "rate" and sample.log_exposure is not None
+    offsets = sample.offset - sample.log_exposure if has_rate else sample.offset
+    return NewRows(model.predictor.encoder.encode(frame).X, offsets, frame.index)
+
+
 def interval(
     model: FittedModel, new: Any, rows: NewRows, of: str, level: float, weights: Any
 ) -> pd.DataFrame:
     predictor, tail = model.predictor, limits.tail_of(level, "both")
+    if weights is not None and of != "outcome":
+        raise OptionError('weights= goes with of="outcome".')
     ends, size = np.full((2, len(rows.X)), np.nan), RUN_CELLS // model.inference.basis.shape[1]
     if model.inference.shrinks:
         warn(limits.SHRUNKEN)
-    runs = () if model.inference.shrinks else runs_of(model, rows, max(size, N_OUTCOMES))
+    runs = () if model.inference.shrinks else runs_of(model, rows, max(size, LEAST_RUN))
     if of != "outcome":
         for part, eta in runs:
             ends[:, part] = model.analytic.limits(eta, tail)
         return converted(predictor, rows, of, ends)
-    draw, dispersion = (
-        sampler(model, "An interval for an outcome"),
-        dispersions(model, new, weights),
-    )
+    draw = sampler(model, "An interval for an outcome")
     mean, df = predictor.convert(predictor.eta(rows), "mean"), model.inference.covariance.df
-    dispersion = np.broadcast_to(dispersion, mean.shape)
+    dispersion = np.broadcast_to(dispersions(model, new, weights), mean.shape)
+    family = DISTRIBUTIONS.get(predictor.loss.sampler)
+
+    def means(eta: np.ndarray) -> np.ndarray:
+        eta = np.maximum(eta, 0) if predictor.loss.mean_falls else eta
+        return np.clip(predictor.convert(eta.ravel(), "mean"), -FAR, FAR).reshape(eta.shape)
+
     for part, eta in runs:
         se = model.analytic.standard_errors(eta)
         if predictor.loss.squared:
             ends[:, part] = wald.limits(eta.estimate, np.sqrt(se**2 + dispersion[part]), tail, df)
             continue
-        grid = stdtrit(df, (np.arange(N_OUTCOMES) + 0.5) / N_OUTCOMES)
-        for run in blocks(len(part), RUN_CELLS // N_OUTCOMES):
-            means = predictor.convert((eta.estimate[run] + np.outer(grid, se[run])).ravel(), "mean")
-            outcomes = draw(0, means.reshape(N_OUTCOMES, -1), dispersion[part[run]])
-            ends[:, part[run]] = np.quantile(outcomes, [tail, 1 - tail], 0, method="inverted_cdf")
+        known = np.isfinite(se + dispersion[part])
+        mixture = Mixture(eta.estimate[known], se[known], df, dispersion[part[known]], means)
+        ends[:, part[known]] = (
+            mixture.simulated(draw, tail)
+            if family is None
+            else mixture.limits(family, model.inference.settings, tail)
+        )
     return limits.with_estimate(mean, ends, rows.labels)
 
 
-def dispersions(model: FittedModel, new: Any, weights: Any) -> np.ndarray | float:
+def dispersions(model: FittedModel, new: Any, weights: Any) -> np.ndarray:
     """Of the new rows' outcomes. Their weights come from the argument, or else their column."""
     source = model.predictor.columns.weights if weights is None else weights
     dispersion = model.inference.statistics.outcome_dispersion
+    if not np.isfinite(dispersion):
+        raise OptionError("New outcomes need a dispersion, which takes more rows than terms.")
+    if new is None and weights is None:
+        solved = model.training("Outcomes without new data").solved
+        return dispersion / (solved.problem.weights * solved.weight_scale)
     if source is True:
         raise DataError("The model was fitted with an array of weights, so give weights= too.")
-    if source is None or isinstance(source, int | float):
-        values = np.array([1.0 if source is None else source])
+    if source is None or isinstance(source, numbers.Real):
+        values = np.array([1 if source is None else source], float)
     else:
-        frame = col.as_frame(new) if col.is_frame(new) else pd.DataFrame(index=range(len(new)))
+        new = model.training_rows("Outcomes") if new is None else new
+        new = from_series(new, model.predictor.encoder) if isinstance(new, pd.Series) else new
+        frame = (
+            col.as_frame(new) if col.is_frame(new) else pd.DataFrame(index=range(np.shape(new)[0]))
+        )
         values = col.as_numbers(col.as_column(source, "weights", frame, new is frame))
     if (values <= 0).any():
         raise DataError("The weight of a new outcome must be positive.")
@@ -136,7 +178,9 @@ def sampler(model: FittedModel, what: str) -> Callable[[int, np.ndarray, Any], n
 
     def draw(seed: int, mean: np.ndarray, dispersion: Any) -> np.ndarray:
         dispersion = np.broadcast_to(dispersion, mean.shape)
-        known, found = np.isfinite(mean + dispersion), np.full(mean.shape, np.nan)
+        # With no dispersion, as after a perfect fit, an outcome is its mean.
+        known = np.isfinite(mean + dispersion) & (dispersion > 0)
+        found = np.where(dispersion == 0, mean, np.nan)
         given, drawn = (mean[known], dispersion[known]), [np.zeros(0)]
         for number, run in enumerate(blocks(int(known.sum()), DRAW_SIZE)):
             with on_host():
