@@ -12,6 +12,7 @@ from jaxreg.core import derivatives
 from jaxreg.inference.covariance import Covariance, Linear
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.coordinates import Coordinates
+from jaxreg.linalg.covariance import CovarianceMatrix
 from jaxreg.linalg.matrices import dense
 from jaxreg.linalg.small import DEPENDENT_ROWS, diagonal_scale, exceeds
 from jaxreg.strategy.choice import minimum_near
@@ -61,13 +62,13 @@ def _joint_df(covariance: Covariance, targets: Linear) -> float:
     return float(min(max(mean, covariance.satterthwaite.joint(targets.contrasts)), covariance.df))
 
 
-def after(covariance: Covariance, targets: Linear, others: Linear) -> Linear:
+def after(matrix: CovarianceMatrix, targets: Linear, others: Linear) -> Linear:
     """The part of the targets that is uncorrelated with the others, for a type II test."""
-    if not len(others.estimate) or not covariance.matrix.is_finite:
+    if not len(others.estimate) or not matrix.is_finite:
         return targets
-    spread = covariance.matrix.between(others.contrasts, others.contrasts)
+    spread = matrix.between(others.contrasts, others.contrasts)
     scale = diagonal_scale(spread)
-    cross = covariance.matrix.between(targets.contrasts, others.contrasts) / scale
+    cross = matrix.between(targets.contrasts, others.contrasts) / scale
     slopes = cross @ np.linalg.pinv(spread / scale / scale[:, None], DEPENDENT_ROWS, True) / scale
     return Linear(*(dense(own) - slopes @ theirs for own, theirs in zip(targets[:3], others[:3])))
 
@@ -82,7 +83,7 @@ def restricted(solved: SolvedProblem, targets: Linear) -> SolvedProblem | None:
         problem = replace(
             problem, relations=relations.take(np.flatnonzero(relations.is_equality)) or None
         )
-    toward = solved.free_curvature.solve(contrasts.T)
+    toward = solved.curvature.solve(contrasts.T)
     origin = solved.coef - toward @ np.linalg.solve(contrasts @ toward, targets.estimate)
     # Only the coefficients that the targets involve are mixed. The border's stay in front.
     involved, norms = np.flatnonzero(contrasts.any(axis=0)), solved.column_norms
@@ -113,6 +114,8 @@ def likelihood_ratio_test(
     squared normals, whose p-value is from the second-order correction of Rao and Scott (1981).
     """
     q, contrasts = len(targets.estimate), targets.contrasts
+    if not (solved.dispersion > 0 and covariance.matrix.is_finite) or solved.is_constant:
+        return Test(np.nan, q, np.nan)
     statistic = max(2 * solved.problem.total * rise / solved.dispersion, 0)
     model = solved.curvature.as_covariance() * (solved.dispersion / solved.problem.total)
     weights = np.linalg.solve(

@@ -183,8 +183,10 @@ class Fit:
         """
         predictor = self._model.predictor
         if kind == "terms":
-            new = self._model.training_rows("The terms") if new is None else new
-            return predictions.by_term(predictor, predictor.read(new, kind, offset, exposure))
+            if threshold is not None:
+                raise OptionError('threshold goes with kind="class".')
+            rows = predictions.rows_for(self._model, new, kind, offset, exposure)
+            return predictions.by_term(predictor, rows)
         if new is None:
             check_choice("kind", kind, KINDS)
             if offset is not None or exposure is not None:
@@ -219,8 +221,8 @@ class Fit:
             weights: of the new outcomes; by default their column, if the fit had one.
         """
         check_choice("of", of, ("mean", "rate", "linear", "outcome"))
-        new = self._model.training_rows("Intervals") if new is None else new
-        rows = self._model.predictor.read(new, "rate" if of == "rate" else "mean", offset, exposure)
+        kind = "rate" if of == "rate" else "mean"
+        rows = predictions.rows_for(self._model, new, kind, offset, exposure)
         return predictions.interval(self._model, new, rows, of, level, weights)
 
     def design(self, new: Any = None) -> pd.DataFrame:
@@ -231,12 +233,15 @@ class Fit:
     @float64()
     def test(self, *equations: str) -> Test:
         """A joint Wald test of equations such as "a == b" and "c == 0", with the fit's errors."""
-        targets = hypotheses.stated(self._model, equations)
-        return hypotheses.checked(wald_test(self._model.inference.covariance, targets))
+        model, targets = self._model, hypotheses.stated(self._model, equations)
+        return hypotheses.checked(model, wald_test(model.inference.covariance, targets))
 
     @float64()
     def anova(self, test: str = "wald") -> pd.DataFrame:
-        """Type II tests of each term of the formula: "wald", or "lr" for the likelihood ratio."""
+        """Type II tests of each term of the formula: "wald", or "lr" for the likelihood ratio.
+
+        If a term cannot be tested, a further column `note` says why.
+        """
         return hypotheses.anova(self._model, test)
 
     @float64()
@@ -252,6 +257,8 @@ class Fit:
         labels, linear, _ = margins.effects(
             model, new, variables, np.zeros((0, model.inference.basis.shape[1]))
         )
+        if model.inference.shrinks:
+            warn(limits.SHRUNKEN)
         se = model.analytic.standard_errors(linear)
         return limits.effect_table(labels, linear.estimate, se, model.limits_of(linear, tail, se))
 
