@@ -196,7 +196,7 @@ class Bootstrap:
         scheme, streams = prepared.scheme, draws.streams(self.seed, np.arange(self.n_replicates))
         weights = scheme.weights if isinstance(scheme, Wild) else usual_wild_weights(clusters)
         null = hypotheses.restricted(solved, stated)
-        return hypotheses.checked(wild_test(null, stated, clusters, weights, streams))
+        return hypotheses.checked(self._model, wild_test(null, stated, clusters, weights, streams))
 
     @property
     @float64()
