@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import scipy.sparse
+from scipy.special import ndtri
 
 from jaxreg.inference.covariance import Linear
 from jaxreg.inference.joint_tests import Test
@@ -41,7 +42,8 @@ def wild_test(
     problem, design, curvature = null.problem, null.problem.design, null.curvature
     ways = clusters or [np.arange(problem.n_rows)]
     drawn, n_units = ways[0], int(ways[0].max()) + 1
-    # Without clusters a row stands for several units, whose sum has the root of their number.
+    # Without clusters a row may stand for several units. The sum of their weights is then drawn
+    # as a normal, times the root of their number.
     repeats = np.ones(n_units) if clusters else np.sqrt(problem.counts)
     counts = problem.counts / repeats[drawn]
     scores = counts * row_scores(null)
@@ -50,30 +52,46 @@ def wild_test(
     toward = curvature.solve(dense(targets.contrasts).T)
     along, q = design.matvec(toward).T, len(targets.estimate)
 
-    def parts(codes: np.ndarray, x: np.ndarray) -> tuple[Matrix, Matrix]:
+    members = [indicators(codes, int(codes.max()) + 1).T.tocsr() for codes in ways]
+    n_groups = sum(x.shape[0] for x in members)
+    # With few clusters their sums are made once, and a replicate never reads the rows.
+    by_sums = n_groups * q < problem.n_rows
+
+    def parts(way: int, x: np.ndarray) -> tuple[Matrix, Matrix]:
         """What the weights, and the step, add to each group's part of one target."""
-        size = int(codes.max()) + 1
-        own = indicators(codes, size, x * scores).T @ indicators(drawn, n_units)
-        return own, _matrix(design.group_sums(x * bend, codes, size))
+        own = members[way] @ indicators(drawn, n_units, x * scores)
+        return own, _matrix(design.group_sums(x * bend, ways[way], own.shape[0]))
 
-    by_target = [[parts(codes, x) for codes in ways] for x in along]
+    by_target = [[parts(way, x) for way in range(len(ways))] for x in along if by_sums]
 
-    def statistics(summed: np.ndarray, single: np.ndarray) -> np.ndarray:
-        gradient = sums.T @ summed
-        step, moved = curvature.solve(gradient), (toward.T @ gradient).T
-        influence = np.array([np.vstack([a @ single - b @ step for a, b in x]) for x in by_target])
+    def influences(single: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """Shape (targets, groups, replicates)."""
+        if by_sums:
+            return np.array([np.vstack([a @ single - b @ step for a, b in x]) for x in by_target])
+        residuals = scores[:, None] * single[drawn] - bend[:, None] * design.matvec(step)
+        if not clusters:
+            # `single` is the mean weight of a row's units, about which they scatter.
+            scatter = ((repeats > 1) * scores**2)[:, None] * np.maximum(1 - single**2, 0)
+            return along[..., None] * np.sqrt(residuals**2 + scatter)
+        return np.array([np.vstack([m @ (x[:, None] * residuals) for m in members]) for x in along])
+
+    def statistics(summed: np.ndarray) -> np.ndarray:
+        gradient, single = sums.T @ summed, summed / repeats[:, None]
+        influence, moved = influences(single, curvature.solve(gradient)), (toward.T @ gradient).T
         influence = np.ascontiguousarray(influence.transpose(2, 0, 1))
         spread = influence @ influence.mT
         scale = diagonal_scale(spread)
         inverse = np.linalg.pinv(spread / scale[:, None] / scale[..., None], DEPENDENT_ROWS, True)
         return np.einsum("bi,bij,bj->b", moved / scale, inverse, moved / scale)
 
-    observed = float(statistics(repeats[:, None], np.ones((n_units, 1)))[0])
-    if q >= n_units or not np.isfinite(observed) or not scores.any():
+    observed = float(statistics(repeats[:, None])[0])
+    if q >= repeats @ repeats or not np.isfinite(observed) or null.is_constant or not scores.any():
         return Test(np.nan, q, np.nan)
     beyond, units = 0, np.arange(n_units, dtype=np.uint64)[:, None]
-    size = max(sum(int(codes.max()) + 1 for codes in ways) * q, problem.n_coef)
+    size = max(n_groups * q, problem.n_coef, 0 if by_sums else problem.n_rows)
     for chunk in blocks(len(streams), max(1, CHUNK_CELLS // size)):
-        factors = wild_factors(draws.word(streams[None, chunk], units), weights)
-        beyond += int((statistics(factors, factors) >= observed * (1 - TIE)).sum())
+        words = draws.word(streams[None, chunk], units)
+        summed = wild_factors(words, weights)
+        summed[repeats > 1] = ndtri(draws.uniform(words[repeats > 1]))
+        beyond += int((statistics(summed) >= observed * (1 - TIE)).sum())
     return Test(observed, q, (1 + beyond) / (1 + len(streams)))
