@@ -65,8 +65,14 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("model", type=Path, metavar="MODEL", help="the model.json of a run")
     predict.add_argument("data", type=Path, metavar="NEW_DATA")
     predict.add_argument("--out", type=Path, metavar="FILE", help="default: print the CSV")
-    predict.add_argument("--kind", choices=["mean", "linear", "rate", "class"], default="mean")
+    predict.add_argument(
+        "--kind", choices=["mean", "linear", "rate", "class", "terms"], default="mean"
+    )
     predict.add_argument("--threshold", type=float, help="for --kind class")
+    predict.add_argument(
+        "--interval", choices=["mean", "outcome"], help="for the prediction, or for a new outcome"
+    )
+    predict.add_argument("--level", type=float, help="of the interval (default: 0.95)")
     predict.add_argument(
         "--keep",
         action="append",
@@ -152,7 +158,7 @@ def _on_data(arguments: argparse.Namespace) -> int:
     if arguments.command == "init":
         commands.init(arguments.data, arguments.out, reading)
     else:
-        options = {"kind": arguments.kind, "threshold": arguments.threshold}
+        wanted = commands.Wanted(*(getattr(arguments, key) for key in commands.Wanted._fields))
         commands.predict(
             arguments.model,
             arguments.data,
@@ -160,7 +166,7 @@ def _on_data(arguments: argparse.Namespace) -> int:
             arguments.loss,
             reading,
             arguments.keep,
-            **options,
+            wanted,
         )
     return 0
 

@@ -5,7 +5,7 @@ import keyword
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -55,6 +55,32 @@ def run(configs: Sequence[tuple[str, Any]], out: Path) -> bool:
     return all(succeeded)
 
 
+class Wanted(NamedTuple):
+    """What `predict` is to give."""
+
+    kind: str
+    threshold: float | None
+    interval: str | None
+    level: float | None
+
+    def check(self) -> None:
+        kinds = ["mean"] if self.interval == "outcome" else ["mean", "linear", "rate"]
+        if self.interval and self.kind not in kinds:
+            raise ConfigError(f"--interval {self.interval} goes with --kind {' or '.join(kinds)}.")
+        if self.level is not None and not self.interval:
+            raise ConfigError("--level goes with --interval.")
+        if self.threshold is not None and self.kind != "class":
+            raise ConfigError("--threshold goes with --kind class.")
+
+    def table(self, fit: Fit, frame: pd.DataFrame) -> pd.DataFrame:
+        if self.interval is None:
+            found = fit.predict(frame, self.kind, threshold=self.threshold)
+            return found if self.kind == "terms" else found.to_frame("prediction")
+        of = "outcome" if self.interval == "outcome" else self.kind
+        found = fit.predict_interval(frame, of, 0.95 if self.level is None else self.level)
+        return found.rename(columns={"estimate": "prediction"})
+
+
 def predict(
     model: Path,
     data: Path,
@@ -62,8 +88,9 @@ def predict(
     loss: str | None,
     reading: Reading,
     keep: list[str],
-    **options: Any,
+    wanted: Wanted,
 ) -> None:
+    wanted.check()
     if out is not None and out.suffix.lower() in NOT_PLAIN_TEXT:
         raise ConfigError(f"Predictions are written as CSV, so --out cannot end in {out.suffix}.")
     if out is not None:
@@ -76,8 +103,13 @@ def predict(
     table = read_table(data, reading.with_text(predictor.encoder.text))
     factors = {factor.column for factor in predictor.encoder.factors}
     used = [*predictor.encoder.variables, predictor.columns.offset, predictor.columns.exposure]
+    used += [predictor.columns.weights] * (wanted.interval == "outcome")
     table.check([name for name in used if name not in factors])
-    predictions = fit.predict(table.frame, **options).rename("prediction")
+    predictions = wanted.table(fit, table.frame)
+    if wanted.kind == "terms":
+        predictions = predictions.rename(
+            columns={name: f"{name} (term)" for name in [*keep, "row"]}
+        )
     kept = [table.as_written(name) for name in keep]
     numbers = [name for name in keep if table.frame[name].dtype.kind in "iuf"]
     _deliver(as_csv(pd.concat([*kept, predictions], axis=1).rename_axis("row"), numbers), out)

@@ -213,7 +213,7 @@ def _validate(keys: dict[str, Any], source: Source) -> Variant:
             path = [
                 part
                 for part in error["loc"]
-                if not re.fullmatch(r"int|str|float|date|\w+\[.*", str(part))
+                if not re.fullmatch(r"bool|int|str|float|date|[\w-]+\[.*", str(part))
             ]
             message = error["msg"].removeprefix("Value error, ")
             if error["type"] == "unknown_key":

@@ -16,11 +16,12 @@ from jaxreg.data.sample import RowOptions
 from jaxreg.errors import ConfigError, JaxregError, check_choice, suggestion
 from jaxreg.intervals.methods import METHODS
 from jaxreg.losses import BUILT_IN, Loss, as_loss, built_in
+from jaxreg.model.fitting import check_errors
 from jaxreg.resampling.preparation import SCHEMES
 from jaxreg.runtime.devices import find_devices
 from jaxreg.strategy.sgd_options import SGD, optax_function
 
-AS_WRITTEN = (*RowOptions._fields, "start", "cov_type", "intercept", "event", "device")
+AS_WRITTEN = (*RowOptions._fields, "start", "cov_type", "lags", "intercept", "event", "device")
 
 
 def fit_options(entry: Entry) -> dict[str, Any]:
@@ -33,6 +34,8 @@ def fit_options(entry: Entry) -> dict[str, Any]:
         options["solver"] = _solver(variant.solver)
     with blaming("constraints"):
         options["constraints"] = [_constraint(item) for item in variant.constraints or []]
+    with blaming("lags" if variant.cov_type is None else "cov_type"):
+        check_errors(variant.cov_type, variant.lags, variant.cluster, variant.frequency)
     with blaming("device"):
         find_devices(variant.device)
     if (bootstrap := variant.bootstrap) is not None:
@@ -41,7 +44,17 @@ def fit_options(entry: Entry) -> dict[str, Any]:
                 check_choice(key, getattr(bootstrap, key), valid)
         with blaming("bootstrap", "device"):
             find_devices(bootstrap.device)
-    return {**options, "penalty": variant.penalty and _penalty(variant.penalty)}
+        if bootstrap.scheme == "parametric":
+            with blaming("bootstrap", "scheme"):
+                options["loss"].require_sampler("The parametric scheme")
+    penalty = None if variant.penalty is None else _penalty(variant.penalty)
+    for key in ("tests", "anova"):
+        if getattr(variant, key) and (variant.path or (penalty and penalty.shrinks)):
+            raise ConfigError(
+                f"{entry.source.place(key)}: a penalty biases the estimates, so such a test would "
+                f"not hold its level. Give {key}: false where there is a penalty or a path."
+            )
+    return {**options, "penalty": penalty}
 
 
 def _named(value: Any, example: str) -> tuple[str, Any]:

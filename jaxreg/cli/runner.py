@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from jaxreg.cli.output import Folder, as_csv, way_to
+from jaxreg.cli.questions import asked
 from jaxreg.cli.tasks import Task
 from jaxreg.cli.variant import result_files, run_variant
 from jaxreg.errors import JaxregError, JaxregWarning, OptionError, listing
@@ -77,6 +78,7 @@ def variant_names(task: Task) -> list[str]:
         "path.csv": variant.path is not None,
         "history.csv": variant.solver.name == "sgd",
         "held_out.csv": task.split.is_scored,
+        **{f"{key}.csv": True for key in asked(variant)},
         SECTION: variant.report,
     }
     return [*EVERY_VARIANT_WRITES, *(name for name, written in optional.items() if written)]

@@ -10,6 +10,15 @@ from jaxreg.io.keys import Name, Names, Reading, Section, Whole, listed, one_of
 Share = Annotated[float, Field(gt=0, lt=1)]
 Strength = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Device = Annotated[str, one_of("cpu", "gpu")]
+Hypotheses = Annotated[list[str], BeforeValidator(listed)]
+
+
+def _items(value: Any) -> Any:
+    return None if value is None or value is False else listed(value)
+
+
+def _anova(value: Any) -> Any:
+    return "wald" if value is True else None if value is False else value
 
 
 class Data(Section):
@@ -182,7 +191,8 @@ class Variant(Reading):
     offset: Name | None = None
     exposure: Name | None = None
     cluster: Names | None = None
-    cov_type: Annotated[str, one_of("classical", "HC0", "HC1", "HC2", "HC3", "CR1")] | None = None
+    cov_type: str | None = None
+    lags: Whole | None = None
     intercept: bool = True
     event: Any = None
     device: Device | None = None
@@ -193,6 +203,10 @@ class Variant(Reading):
     holdout: Holdout | None = None
     cross_validation: CrossValidation | None = None
     compare: Comparison | None = None
+    tests: Annotated[list[Hypotheses] | None, BeforeValidator(_items)] = None
+    anova: Annotated[Annotated[str, one_of("wald", "lr")] | None, BeforeValidator(_anova)] = None
+    margins: bool | Names | None = None
+    influence: bool | None = None
     level: Share = 0.95
     threshold: float | None = None
     report: bool = True

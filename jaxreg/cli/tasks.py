@@ -24,6 +24,8 @@ from jaxreg.errors import ConfigError
 from jaxreg.io.reading import Table, read_table
 from jaxreg.losses import Loss
 from jaxreg.losses.kernel import trace_loss, trace_mean
+from jaxreg.model.hypotheses import equations
+from jaxreg.model.margins import check_variables
 from jaxreg.runtime.backend import float64
 
 LIBRARIES = ("jax", "jaxlib", "numpy", "scipy", "pandas", "formulaic", "optax", "cvxpy")
@@ -130,8 +132,7 @@ class _Preparer:
             with blaming("holdout" if variant.holdout else "cross_validation"):
                 self.splits[group] = split or split_rows(variant, table, stratum, whole)
         split = self.splits[group]
-        if options["constraints"]:
-            _check_constraints(entry, sides.predictors, split, options["constraints"])
+        _check_terms(entry, sides.predictors, split, options["constraints"])
         with blaming("loss"):
             from_file = isinstance(variant.loss, dict) and "function" in variant.loss
             loss = _loss_identity(options["loss"], len(sides.response.terms)) if from_file else []
@@ -201,8 +202,18 @@ def _check_columns(entry: Entry, formula: ConfigFormula, table: Table) -> Sides:
     return sides
 
 
-def _check_constraints(entry: Entry, predictors: Side, split: Split, constraints: Any) -> None:
-    with entry.source.blaming("formula"):
+def _check_terms(entry: Entry, predictors: Side, split: Split, constraints: Any) -> None:
+    """Refuse constraints, hypotheses and effects of what the model does not have."""
+    variant, blaming = entry.variant, entry.source.blaming
+    if isinstance(variant.margins, list):
+        with blaming("margins"):
+            check_variables(variant.margins, predictors.columns)
+    if not (constraints or variant.tests):
+        return
+    with blaming("formula"):
         encoder = learn(predictors, split.train)
-    with entry.source.blaming("constraints"):
+    with blaming("constraints"):
         resolve(constraints, terms_of(encoder), encoder)
+    for number, texts in enumerate(variant.tests or ()):
+        with blaming("tests", number):
+            equations(texts, terms_of(encoder))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from ruamel.yaml import YAML
 
+from jaxreg.cli import questions
 from jaxreg.cli.output import as_csv, as_json
 from jaxreg.cli.schema import Variant
 from jaxreg.cli.tasks import Task
@@ -23,7 +24,7 @@ from jaxreg.model.path import Path, path
 from jaxreg.model.summary import Summary
 from jaxreg.runtime.devices import describe, find_devices
 
-NOT_FOR_PATH = ("penalty", "solver", "start", "cov_type")
+NOT_FOR_PATH = ("penalty", "solver", "start", "cov_type", "lags")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Result:
     summaries: list[Summary]
     held_out: pd.DataFrame | None
     accuracy: float | None
+    answers: dict[str, pd.DataFrame]
 
 
 def _fit(task: Task, rows: pd.DataFrame) -> tuple[Fit, Path | None]:
@@ -93,7 +95,9 @@ def run_variant(task: Task) -> Result:
             ("Accuracy", f"{accuracy:.4g}, on the rows fitted"),
         ]
         summaries.append(Summary.of("Classes", facts, [], []))
-    return Result(fitted, found, boot, table, summaries, held_out, accuracy)
+    if answers := questions.answers(variant, fitted, boot):
+        summaries.append(questions.summary(variant, answers))
+    return Result(fitted, found, boot, table, summaries, held_out, accuracy, answers)
 
 
 def result_files(task: Task, result: Result) -> dict[str, str]:
@@ -112,6 +116,7 @@ def result_files(task: Task, result: Result) -> dict[str, str]:
     }
     run = {**task.provenance, "device": describe(find_devices(variant.device))}
     files = {"coefficients.csv": as_csv(table), "model.json": _model(variant, fitted)}
+    files |= {f"{key}.csv": as_csv(answer) for key, answer in result.answers.items()}
     if boot is not None:
         files["replicates.csv"] = as_csv(boot.replicates.set_index(boot.status, append=True))
         run |= {"seed": boot.seed, "scheme": description_of(boot), "device": boot.device}
