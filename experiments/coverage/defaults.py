@@ -43,6 +43,7 @@ CELLS = [
     Cell("logistic, 60 terms on 300 rows", partial(s.many_terms, n=300, p=60)),
     Cell("about 20 events in 1,000 rows", partial(s.rare_events, n=1000)),
     Cell("a band with about 3 events", s.rare_band),
+    Cell("the median of 200 rows", partial(s.extreme_quantile, n=200, tau=0.5)),
     Cell("quantile 0.95 of 200 rows", partial(s.extreme_quantile, n=200, tau=0.95)),
     Cell("quantile 0.99 of 1,000 rows", partial(s.extreme_quantile, n=1000, tau=0.99)),
     Cell("series of 100, moving blocks", partial(s.series, n=100), "moving_block"),

@@ -162,7 +162,7 @@ def _default(solved: SolvedProblem, errors: Errors) -> Covariance:
         found = _named(solved, errors._replace(kind="classical"))
     else:
         found = _for_rows(solved)
-    if found.method != "classical":
+    if found.method != "classical" and not solved.problem.shrinks:
         thin = errors.support().thin_directions
         found = found._replace(matrix=sandwiches.with_model_floor(solved, found.matrix, thin))
     return found._replace(bias=material_bias(solved, found.matrix))

@@ -10,7 +10,7 @@ For a step d from the constrained minimum, with Hessian H and multipliers m, the
 
 For a target c @ coef with standard error se, the distance to the upper limit is
 
-    min(z(tail) * se, max{c @ d : q(d) <= allowance}) + downward bias,
+    hypot(min(z(tail) * se, max{c @ d : q(d) <= allowance}), downward bias),
     allowance = (z(tail / 5) * se)**2 / (2 * c @ inv(H) @ c),
 
 and that to the lower limit is the same for -c. Without inequalities, the maximum is
@@ -81,10 +81,7 @@ def half_widths(
     cross = near.inverse.between(contrasts, near.A)
     wald = critical(tail / PROFILE_TAIL_DIVISOR, df) * se
     profile = _profile_half_widths(near, cone, contrasts, cross, wald)
-    return combine(np.maximum(np.fmin(ordinary, profile), 0), _bias_bounds(near, cone, cross))
-
-
-combine = np.add
+    return np.hypot(np.maximum(np.fmin(ordinary, profile), 0), _bias_bounds(near, cone, cross))
 
 
 def _profile_half_widths(
