@@ -57,14 +57,16 @@ def one_fit(loss, shape):
 
     frame = factor_data.panel(loss, *shape)
 
-    def with_errors():
-        fit = jaxreg.fit(FORMULA, frame, loss=loss, cluster="firm")
+    def with_errors(cov_type="CR1"):
+        """CR1 is what the peers compute."""
+        fit = jaxreg.fit(FORMULA, frame, loss=loss, cluster="firm", cov_type=cov_type)
         return fit, fit.se
 
     run = timing.Kept(with_errors)
     seconds, row = timing.ours(run)
     (fit, se), truth = run.result, ExactPanel(loss, frame)
     row |= against_peers(seconds, loss, frame, truth, [], lambda b: truth.error(b[0]) <= 1e-6)
+    row["with the default CR2, s"] = timing.ours(lambda: with_errors(None))[1]["warm s"]
     error = max(truth.error(fit.coef[SLOPES]), truth.error_of_effects(fit.absorbed["firm"]))
     ratio = np.max(se[SLOPES] / truth.se)
     return row | {"error, SE": f"{error:.0e}", "SE over the uncorrected": f"{ratio:.4f}"}

@@ -98,8 +98,11 @@ class InteriorPoint:
         n, n_border, eps = problem.n_rows, design.n_border, epsilon(origin)
         low, high = problem.shares * self.slopes[0], problem.shares * self.slopes[1]
         A, b = xp.zeros((0, problem.n_coef)), problem.y - problem.eta(origin)
-        typical = (high - low) @ xp.abs(b) / n + np.finfo(origin.dtype).tiny / eps
         noise = ETA_NOISE * eps * (high - low) @ xp.abs(problem.y - problem.offset)
+        # A start that fits every row still needs a gap whose square does not underflow.
+        typical = ((high - low) @ xp.abs(b) + noise) / n + np.finfo(
+            origin.dtype
+        ).tiny ** 0.5 / eps**0.5
         if (relations := problem.relations) is not None:
             A, b = relations.A, xp.concatenate([b, relations.b - relations.A @ origin])
             low, high = xp.concatenate([low, relations.low]), xp.concatenate([high, relations.high])

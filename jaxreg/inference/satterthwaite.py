@@ -38,7 +38,7 @@ def _skew_cost(skewness: float) -> float:
 
 def score_skewness(solved: SolvedProblem) -> float:
     """It is 0 where the variance is the model's, which rises and falls with the mean as it must."""
-    if solved.known_dispersion and not solved.is_overdispersed:
+    if solved.has_model_dispersion:
         return 0.0
     scores, counts = row_scores(solved), solved.problem.counts / solved.n
     scores -= counts @ scores

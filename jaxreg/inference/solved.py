@@ -270,10 +270,14 @@ class SolvedProblem:
         return bool(self.pearson / self.dispersion > OVERDISPERSION + chance)
 
     @property
+    def has_model_dispersion(self) -> bool:
+        """Whether the loss fixes the dispersion, and the data do not refute it."""
+        return self.known_dispersion and self._has_counts and not self.is_overdispersed
+
+    @property
     def outcome_dispersion(self) -> float:
-        """For drawing new outcomes: the model's, unless the data refute it."""
-        trusted = self.known_dispersion and self._has_counts and not self.is_overdispersed
-        return self.dispersion if trusted else self.pearson
+        """For drawing new outcomes."""
+        return self.dispersion if self.has_model_dispersion else self.pearson
 
     def as_variance(self, dispersion: float) -> float:
         """A dispersion as users know it: what multiplies the variance function at a weight of 1."""

@@ -93,7 +93,7 @@ class Resampled:
 
     def standard_errors(self, targets: Targets) -> np.ndarray:
         found = replicated.standard_errors(targets.replicates)
-        if self.local.prepared.strata is not None and self.reference.missed is not None:
+        if self.local.prepared.falls_short and self.reference.missed is not None:
             found = np.hypot(found, self.reference.missed.standard_errors(targets.linear.contrasts))
         thin = self.is_thin(targets)
         return np.where(thin, self._analytic_errors(targets), found) if thin.any() else found

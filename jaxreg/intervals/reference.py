@@ -20,7 +20,7 @@ MOST_CORRELATION = 0.97
 class Reference(NamedTuple):
     covariance: Covariance
     missed: CovarianceMatrix | None = None
-    """The part that replicates in strata lack, which their standard errors are given."""
+    """The part that the replicates lack, which their standard errors are given."""
 
 
 def reference(solved: SolvedProblem, prepared: PreparedScheme, errors: Errors) -> Reference:
@@ -30,8 +30,13 @@ def reference(solved: SolvedProblem, prepared: PreparedScheme, errors: Errors) -
         return Reference(usual._replace(df=_degrees_of_freedom(solved, prepared)))
     if prepared.trusts_model:
         matrix = sandwiches.modelled(solved, solved.outcome_dispersion)
-        df = solved.df_resid if solved.outcome_dispersion == solved.pearson else np.inf
-        return Reference(Covariance(matrix, df, "classical", None, material_bias(solved, matrix)))
+        df = np.inf if solved.has_model_dispersion else solved.df_resid
+        found = Covariance(matrix, df, "classical", None, material_bias(solved, matrix))
+        return Reference(found, matrix * (solved.df_model / solved.n))
+    if prepared.keeps_counts:
+        # The fit has shrunk the residuals that a wild scheme flips, each by its leverage.
+        unbiased, shrunk = (covariance(solved, errors._replace(kind=x)) for x in ("HC2", "HC0"))
+        return Reference(usual, unbiased.matrix - shrunk.matrix)
     if prepared.strata is not None:
         matrix, missed = sandwiches.within_strata(solved, prepared.strata, prepared.alike)
     elif prepared.block_length is not None:

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import csr_array
 
-from jaxreg.linalg.blocks import THREADED_CELLS, Rows
+from jaxreg.linalg.blocks import THREADED_CELLS, Rows, blocks
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.columns import Codes, Columns, Numbers
 from jaxreg.linalg.coordinates import Coordinates
@@ -20,7 +20,7 @@ from jaxreg.linalg.curvature import Curvature
 from jaxreg.linalg.design import Design
 from jaxreg.linalg.matrices import Matrix, Runs, dense, row_products, scale_rows
 from jaxreg.runtime.backend import STATIC, Array, namespace, pytree
-from jaxreg.runtime.threads import in_parallel
+from jaxreg.runtime.threads import cpu_cores, in_parallel
 
 BLOCK_ROWS = 1 << 16
 """A vector of this length stays in cache, and is long enough to be worth a call to NumPy."""
@@ -204,28 +204,33 @@ class Structured(Design):
     def leverage(self, curvature: Curvature) -> Array:
         """With k predictors it has shape (rows, k, k)."""
         xp, inverse = namespace(self, curvature), curvature.inverse
-        # Half of each term, filed under its pair of predictors. The transpose is the other half.
-        halves: dict[tuple[int, int], Array] = {}
 
-        def add(first: int, second: int, half: Array) -> None:
-            halves[first, second] = halves.get((first, second), 0) + half
-
-        for first, second in itertools.combinations_with_replacement(self.parts, 2):
+        def of_parts(first: Part, second: Part) -> Array:
             across = first.coding @ inverse
             if first is second and isinstance(codes := first.columns, Codes):
                 own = codes.gather(row_products(across, first.coding))
-                half = (own if codes.values is None else own * codes.values) / 2
-            else:
-                table = across @ second.coding.T / (2 if first is second else 1)
-                half = first.columns.pair(second.columns, table)
-            add(first.predictor, second.predictor, half)
-        if self.levels is not None:
-            means = xp.concatenate([curvature.means, xp.zeros((1, self.n_border))])
-            across = means @ inverse
+                return (own if codes.values is None else own * codes.values) / 2
+            table = across @ second.coding.T / (2 if first is second else 1)
+            return first.columns.pair(second.columns, table)
+
+        def half_of(pair: tuple[Part, Part]) -> Array:
+            """Half of what the pair adds. The transpose is the other half."""
+            first, second = pair
+            if first.coding is not None:
+                return of_parts(first, second)
+            if second.coding is not None:
+                return first.columns.pair(second.columns, across @ -second.coding.T)
             own = xp.append(curvature.reciprocal, 0) + row_products(across, means)
-            add(0, 0, self.levels.gather(own) / 2)
-            for part in self.parts:
-                add(0, part.predictor, -self.levels.pair(part.columns, across @ part.coding.T))
+            return first.columns.gather(own / 2)
+
+        means = xp.concatenate([curvature.means, xp.zeros((1, self.n_border))])
+        across, halves = means @ inverse, dict[tuple[int, int], Array]()
+        pairs = list(itertools.combinations_with_replacement(self._parts_and_levels, 2))
+        # A few at a time, since each is as long as the rows.
+        for run in blocks(len(pairs), cpu_cores()):
+            for (first, second), half in zip(pairs[run], self._map(half_of, pairs[run], inverse)):
+                key = first.predictor, second.predictor
+                halves[key] = halves[key] + half if key in halves else half
         if self.n_predictors == 1:
             return 2 * halves[0, 0]
         zeros, every = xp.zeros(self.n_rows), range(self.n_predictors)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreg.errors import OptionError, check_choice, check_count
-from jaxreg.inference.sandwiches import EXACT_FIT, crossed
+from jaxreg.inference.sandwiches import crossed
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.columns import is_nested
 from jaxreg.resampling import schemes
@@ -51,6 +51,11 @@ class PreparedScheme:
     """Whether a replicate can lack a row altogether."""
     strata: np.ndarray | None = None
     block_length: int | None = None
+
+    @property
+    def falls_short(self) -> bool:
+        """Whether its replicates lack a known part of the variance, for strata or leverage."""
+        return self.strata is not None or self.name in RESIDUAL_SCHEMES
 
     @property
     def trusts_model(self) -> bool:
@@ -215,10 +220,7 @@ def _redrawn_response(
 ) -> PreparedScheme:
     problem = solved.problem
     size = padded_size(len(problem.y))
-    # The fit has shrunk the variance of each residual by its leverage.
-    shrinkage = 1 if clusters else np.sqrt(np.maximum(1 - solved.leverage, EXACT_FIT))
-    fitted, residuals = pad_rows(solved.eta, size), (problem.y - solved.eta) / shrinkage
-    residuals = pad_rows(residuals, size, 0)
+    fitted, residuals = pad_rows(solved.eta, size), pad_rows(problem.y - solved.eta, size, 0)
     if name == "residual":
         roots = pad_rows(np.sqrt(problem.weights), size)
         pool = residuals * roots

@@ -16,9 +16,9 @@ COLUMNS = ["a", "b", "c"]
 @pytest.mark.parametrize("extra", ["a", "7 + 0 * a", "0.1 * a + b / 3"])
 def test_a_redundant_term_gets_nan_and_the_rest_is_right(solver, extra):
     frame = table().eval(f"d = {extra}")
-    clean = jaxreg.fit("real" + ABC, frame)
+    clean = jaxreg.fit("real" + ABC, frame, cov_type="classical")
     with pytest.warns(jaxreg.JaxregWarning, match="get NaN: d"):
-        fit = jaxreg.fit("real ~ a + b + d + c", frame, solver=solver)
+        fit = jaxreg.fit("real ~ a + b + d + c", frame, solver=solver, cov_type="classical")
     assert fit.table().loc["d"].isna().all()
     assert_within(fit.coef.drop("d"), clean.coef, clean.se, 0.01 if solver == "sgd" else 1e-8)
     assert_allclose(fit.se.drop("d"), clean.se, 1e-5)

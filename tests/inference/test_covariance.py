@@ -24,13 +24,16 @@ def test_clustered_errors_match_statsmodels(cluster):
     frame = table()
     groups = {"groups": frame[cluster].to_numpy()}
     expected = sm.OLS(frame.real, design(frame)).fit(cov_type="cluster", cov_kwds=groups)
-    assert_allclose(jaxreg.fit("real" + ABC, frame, cluster=cluster).se, expected.bse, 1e-9)
+    assert_allclose(
+        jaxreg.fit("real" + ABC, frame, cluster=cluster, cov_type="CR1").se, expected.bse, 1e-9
+    )
 
 
 def test_the_summary_points_out_overdispersion():
     frame = table()
-    assert "disagree" not in jaxreg.fit("count" + ABC, frame, loss="poisson").summary()
-    summary = jaxreg.fit("I(count * 5)" + ABC, frame, loss="poisson").summary()
+    options = {"loss": "poisson", "cov_type": "classical"}
+    assert "disagree" not in jaxreg.fit("count" + ABC, frame, **options).summary()
+    summary = jaxreg.fit("I(count * 5)" + ABC, frame, **options).summary()
     assert "overdispersed" in summary
     assert "disagree" in summary
 

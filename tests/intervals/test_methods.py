@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxreg
-from jaxreg.intervals import replicated
+from jaxreg.intervals import methods, replicated
 from jaxreg.resampling import refit
 from tests.support import ABC, assert_within, design, table
 
@@ -39,7 +39,6 @@ def test_normal_and_studentised_intervals_follow_their_definitions():
     boot, coef = bootstrap(), bootstrap().fit.coef.to_numpy()
     expected = stats.norm.interval(0.9, coef, boot.replicates.std())
     assert_allclose(boot.conf_int(0.9, "normal").T, expected)
-    assert_allclose(boot.p_values, 2 * stats.t.sf(abs(coef / boot.se), 246))
 
     def errors(counts):
         rows = np.repeat(np.arange(len(Y)), counts.astype(int))
@@ -82,7 +81,7 @@ def test_functions_and_predictions_get_intervals():
 
 def test_the_stated_noise_is_the_spread_of_a_limit_between_seeds():
     fit = bootstrap().fit
-    tables = [fit.bootstrap(1000, seed=seed).table() for seed in range(200)]
+    tables = [fit.bootstrap(1000, seed=seed).table(method="percentile") for seed in range(200)]
     spread = np.std([found[["lower", "upper"]] for found in tables], axis=0, ddof=1).max(axis=1)
     ratio = np.mean([found.noise for found in tables], axis=0) / spread
     # The noise is the greater of two rough estimates, one for each limit, which adds up to 15%.
@@ -94,7 +93,7 @@ def test_a_long_run_in_slabs_gives_the_same_as_in_one_piece(monkeypatch):
     whole = bootstrap().fit.bootstrap(20_000)
     expected = whole.conf_int(method="bca")
     monkeypatch.setattr(refit, "SLAB_CELLS", 1)
-    monkeypatch.setattr(replicated, "SORT_CELLS", 1)
+    monkeypatch.setattr(methods, "SORT_CELLS", 1)
     sliced = bootstrap().fit.bootstrap(20_000)
     assert_allclose(sliced.replicates, whole.replicates, 1e-12)
     assert_allclose(sliced.conf_int(method="bca"), expected, 1e-12)

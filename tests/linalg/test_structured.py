@@ -119,7 +119,7 @@ def test_a_curvature_and_its_sandwiches_equal_the_dense_ones():
         curvature.sandwich(meat)
         - curvature.sandwich_of_scores(Runs.of(csr_array(scores), BORDER)) * 0.1
     )
-    found = (found + curvature.as_covariance()).plus_outer(direction, 2.0)
+    found = (found + curvature.as_covariance()).plus_products(np.sqrt(2) * direction[None])
     expected = inverse @ (meat.dense() - 0.1 * scores.T @ scores) @ inverse + inverse
     expected += 2 * np.outer(direction, direction)
     for contrasts in (scores, csr_array(np.eye(p))):

@@ -23,7 +23,7 @@ FAMILIES = {
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_family_with_weights_and_an_offset_matches_statsmodels(name):
     (loss, y, family), frame = FAMILIES[name], table()
-    fit = jaxreg.fit(y + ABC, frame, loss=loss, weights="w", offset="shift")
+    fit = jaxreg.fit(y + ABC, frame, loss=loss, weights="w", offset="shift", cov_type="classical")
     glm = sm.GLM(frame[y], design(frame), family, var_weights=frame.w, offset=frame["shift"])
     expected = glm.fit(tol=1e-14)
     assert_within(fit.coef, expected.params, expected.bse, 1e-6)
@@ -36,7 +36,7 @@ def test_a_family_with_weights_and_an_offset_matches_statsmodels(name):
 @pytest.mark.parametrize("name", ["logistic", "probit", "poisson", "negbin"])
 def test_likelihood_tests_and_intervals_match_statsmodels(name):
     (loss, y, family), frame = FAMILIES[name], table()
-    fit = jaxreg.fit(y + ABC, frame, loss=loss)
+    fit = jaxreg.fit(y + ABC, frame, loss=loss, cov_type="classical")
     expected = sm.GLM(frame[y], design(frame), family).fit(tol=1e-14)
     assert (fit.loglik, fit.aic) == pytest.approx((expected.llf, expected.aic), 1e-10)
     assert_allclose(fit.p_values, expected.pvalues, 1e-5)
@@ -47,7 +47,11 @@ def test_proportions_with_trials_match_the_binomial_model():
     frame = table()
     wins = np.random.default_rng(1).binomial(frame.times, expit(frame.b / 4))
     fit = jaxreg.fit(
-        "p" + ABC, frame.assign(p=wins / frame.times), loss="logistic", weights="times"
+        "p" + ABC,
+        frame.assign(p=wins / frame.times),
+        loss="logistic",
+        weights="times",
+        cov_type="classical",
     )
     glm = sm.GLM(np.c_[wins, frame.times - wins], design(frame), sm.families.Binomial()).fit()
     assert_allclose(fit.se, glm.bse, 1e-6)

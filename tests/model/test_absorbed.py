@@ -60,7 +60,7 @@ def test_a_column_that_the_effects_explain_gets_nan_and_separate_groups_count_on
     frame = panel()
     frame["year"] += 100 * (frame.firm < 30)
     with pytest.warns(jaxreg.JaxregWarning, match="or the absorbed effects, and get NaN: size"):
-        fit = jaxreg.fit("real ~ size + x | firm + year", frame)
+        fit = jaxreg.fit("real ~ size + x | firm + year", frame, cov_type="classical")
     # Each group of firms has a base year of its own.
     years = frame.year.where(frame.year != 2100, 2000)
     expected = smf.ols("real ~ x + C(firm) + C(year)", frame.assign(year=years)).fit()
@@ -110,7 +110,7 @@ def test_a_bootstrap_predicts_with_the_effects():
     absorbed, dummies = (
         jaxreg.fit(formula, frame)
         .bootstrap(200, scheme="wild")
-        .predict(frame[::50], method="basic")
+        .predict(frame[::50], method="percentile")
         for formula in ("real ~ x | firm + year", "real ~ x + C(firm) + C(year)")
     )
     assert_allclose(absorbed, dummies, atol=5e-3)
@@ -155,7 +155,7 @@ def test_levels_that_the_fit_cannot_compare_have_no_prediction(tmp_path):
         with pytest.warns(jaxreg.JaxregWarning) as caught:
             assert model.predict(new).isna().tolist() == [False, False, True, True]
         assert "'firm': 999" in str(caught[0].message)
-        assert "connect" in str(caught[1].message)
+        assert "does not determine" in str(caught[1].message)
 
 
 @pytest.mark.parametrize("others", ["pair", "pair + year", "half:year"])
@@ -175,10 +175,10 @@ def test_rows_that_two_factors_together_predict_perfectly_change_no_term():
     apart = panel(2, seed=1).eval("firm = firm + 100").eval("year = year + 100")
     apart["count"] += 1
     bridge = apart.iloc[[0, 8]].assign(year=2001, count=0)
-    formula = "count ~ x + z | firm + year"
-    expected = jaxreg.fit(formula, pd.concat([frame, apart]), loss="poisson")
+    formula, options = "count ~ x + z | firm + year", {"loss": "poisson", "cov_type": "classical"}
+    expected = jaxreg.fit(formula, pd.concat([frame, apart]), **options)
     with pytest.warns(jaxreg.JaxregWarning, match="together predict"):
-        fit = jaxreg.fit(formula, pd.concat([frame, apart, bridge]), loss="poisson")
+        fit = jaxreg.fit(formula, pd.concat([frame, apart, bridge]), **options)
     assert_within(fit.coef, expected.coef, expected.se, 1e-5)
     assert_allclose(fit.se, expected.se, 1e-5)
 

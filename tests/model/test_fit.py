@@ -40,7 +40,10 @@ def test_nothing_that_a_fit_gives_can_change_it():
 def test_a_ridge_spends_the_trace_of_its_hat_matrix(alpha):
     random = np.random.default_rng(0)
     X, y = random.standard_normal((60, 30)), random.standard_normal(60)
-    fit, Z = jaxreg.fit(X, y, penalty=jaxreg.ridge(alpha)), np.c_[np.ones(60), X]
+    fit, Z = (
+        jaxreg.fit(X, y, penalty=jaxreg.ridge(alpha), cov_type="classical"),
+        np.c_[np.ones(60), X],
+    )
     solver = np.linalg.solve(Z.T @ Z + 60 * alpha * np.diag(np.arange(31) > 0), Z.T)
     df = 60 - np.trace(Z @ solver)
     variance = np.sum((y - Z @ solver @ y) ** 2) / df

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxreg
-from tests.support import ABC, table
+from tests.support import ABC, quietly, table
 
 STORED = Path(__file__).parent / "stored"
 
@@ -49,11 +49,13 @@ def test_format_version_1_still_opens():
 
 
 @pytest.mark.parametrize("kind", ["levels", "absorbed"])
+@quietly
 def test_format_version_2_still_opens(kind):
     model = jaxreg.load(STORED / f"version_2_{kind}.json")
     rows = pd.read_csv(STORED / "version_2.csv")
     assert_allclose(model.predict(rows), rows[kind], 1e-8)
     assert_allclose(model.se["a"], rows[f"{kind}_se"], 1e-6)
+    assert_allclose(model.df["a"], rows[f"{kind}_df"], 1e-6)
 
 
 def test_an_own_loss_with_a_mean_must_be_passed_again(tmp_path):
@@ -93,7 +95,10 @@ def test_a_loaded_model_is_saved_with_the_values_of_its_version_1_file(tmp_path)
     written = json.loads((tmp_path / "model.json").read_text())
     expected = json.loads((STORED / "version_1.json").read_text())
     expected["predictors"] |= {"text": [], "orders": {}, "rules": 1, "absorbed": None}
-    expected |= {"version": 2, "reading": {}, "effects": [], "groups": []}
+    expected |= {"version": 2, "reading": {}, "effects": [], "null": None}
+    expected["inference"]["covariance"] |= {"satterthwaite": None, "bias": None}
+    statistics = expected["inference"]["statistics"]
+    statistics["outcome_dispersion"] = statistics["dispersion"]
     assert written == expected
 
 

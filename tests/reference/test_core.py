@@ -16,7 +16,7 @@ def fit_case(name, **options):
 
 
 def test_site_minutes_by_least_squares():
-    fit, expected, _ = fit_case("site_minutes")
+    fit, expected, _ = fit_case("site_minutes", cov_type="classical")
     assert list(fit.terms) == expected["terms"]
     assert_allclose(fit.coef, expected["coef"], 1e-10)
     assert_allclose(fit.se, expected["se"], 1e-10)

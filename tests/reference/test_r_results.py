@@ -66,12 +66,12 @@ def test_standard_errors(name, kind):
     expected = CASES[name].get("se" if kind == "classical" else f"se_{kind}")
     if expected is None:
         pytest.skip("R has none")
-    assert_allclose(fit_case(name, cov_type=kind).se, expected, 1e-6)
+    assert_allclose(fit_case(name, cov_type=kind, cluster=None).se, expected, 1e-6)
 
 
 @having("se_cluster")
 def test_clustered_standard_errors(name):
-    assert_allclose(fit_case(name).se, CASES[name]["se_cluster"], 1e-7)
+    assert_allclose(fit_case(name, cov_type="CR1").se, CASES[name]["se_cluster"], 1e-7)
 
 
 @having("bootstrap")

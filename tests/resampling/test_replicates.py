@@ -136,7 +136,7 @@ def test_a_thin_level_is_named_and_spoils_no_other_term():
     assert boot.thin_terms == ["rare"]
     np.testing.assert_allclose(boot.conf_int().loc["rare"], fit.conf_int().loc["rare"])
     assert boot.conf_int(method="percentile").loc["a"].between(-1, 1).all()
-    assert "model-based: rare" in " ".join(boot.summary().split())
+    assert "from the sandwich: rare" in " ".join(boot.summary().split())
 
 
 def test_a_separated_replicate_is_infinite_and_counted():

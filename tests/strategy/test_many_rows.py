@@ -24,7 +24,7 @@ def test_least_squares_is_exact_with_or_without_refinement(noise):
     weights, offset = random.uniform(0.5, 2, (2, len(X)))
     y = eta + noise * random.standard_normal(len(X))
     expected = sm.WLS(y, sm.add_constant(X), weights).fit(method="qr")
-    fit = jaxreg.fit(X, y + offset, weights=weights, offset=offset)
+    fit = jaxreg.fit(X, y + offset, weights=weights, offset=offset, cov_type="classical")
     assert_within(fit.coef, expected.params, expected.bse, 1e-6)
     np.testing.assert_allclose(fit.se, expected.bse, 1e-8)
 

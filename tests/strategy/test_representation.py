@@ -179,10 +179,17 @@ def test_a_factor_of_many_levels_has_its_means_and_errors():
     random, n_levels = np.random.default_rng(0), 60_000
     frame = pd.DataFrame({"g": np.arange(3 * n_levels) % n_levels})
     frame["y"] = random.standard_normal(len(frame))
-    fit, means = jaxreg.fit("y ~ C(g)", frame), frame.groupby("g").y.mean().to_numpy()
+    fit, means = (
+        jaxreg.fit("y ~ C(g)", frame, cov_type="classical"),
+        frame.groupby("g").y.mean().to_numpy(),
+    )
     variance = frame.groupby("g").y.var().mean()
     assert_allclose(fit.coef, np.r_[means[0], means[1:] - means[0]], atol=1e-10)
     assert_allclose(fit.se, np.sqrt(variance / 3 * np.r_[1, np.full(n_levels - 1, 2)]))
+    # By default, each group has the greater of its own variance and the pooled one.
+    usual, own = jaxreg.fit("y ~ C(g)", frame), frame.groupby("g").y.var().clip(lower=variance)
+    assert_allclose(usual.se**2, np.r_[own[0], own[1:] + own[0]] / 3, 1e-3)
+    assert usual.df.between(2 - 1e-6, 4).all()
     assert len(fit.summary().splitlines()) < 40
     assert "59,991 more of C(g)" in fit.summary()
     with pytest.raises(jaxreg.OptionError, match="limit of 20,000"):
