@@ -11,14 +11,17 @@ there, with noise from flipping the sign of each row's or cluster's score. An es
 is never inverted, which with few clusters would reject far too often.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaincc, stdtr
 
+from jaxreg.core import derivatives
 from jaxreg.core.relations import Relations
 from jaxreg.inference import sandwiches
-from jaxreg.inference.covariance import Covariance
+from jaxreg.inference.covariance import Covariance, Errors, Linear, covariance
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.intervals.boundary import normal_draws
 from jaxreg.intervals.cone import Cone
@@ -34,9 +37,33 @@ class ChainTest(NamedTuple):
     p_value: float
 
 
-def test_chain(
+def test_chains(
     solved: SolvedProblem,
-    covariance: Covariance,
+    errors: Errors,
+    found: Covariance,
+    chains: Sequence[np.ndarray],
+    slopes: np.ndarray,
+) -> list[ChainTest]:
+    """Each chain is some of the relations, whose `slopes` are over the terms."""
+    problem, relations = solved.problem, solved.problem.relations
+    assert relations is not None
+    gradient = derivatives.expand(problem, solved.coef).gradient
+    excess = relations.A @ (solved.coef - solved.free_curvature.solve(gradient)) - relations.b
+    if len(solved.equalities):
+        # The fit's errors are within the equalities, and a test of one needs those without it.
+        as_bounds = replace(relations, low=0 * relations.b)
+        solved = replace(solved, problem=replace(problem, relations=as_bounds))
+        found = covariance(solved, errors)
+    df = found.df_of(Linear(excess, relations.A, slopes))
+    rows_flip = errors.kind not in ("classical", "HAC") and solved.n == problem.n_rows
+    rows = np.arange(problem.n_rows) if rows_flip else None
+    units = min(errors.clusters.codes, key=np.max, default=rows)
+    return [_test(solved, found, relations.take(x), excess[x], units, df[x[0]]) for x in chains]
+
+
+def _test(
+    solved: SolvedProblem,
+    found: Covariance,
     chain: Relations,
     excess: np.ndarray,
     units: np.ndarray | None,
@@ -47,7 +74,7 @@ def test_chain(
     `units` groups the rows whose scores flip together. Without it, the noise is normal.
     """
     A, equality = chain.A, chain.is_equality
-    spread = covariance.matrix.between(A, A)
+    spread = found.matrix.between(A, A)
     if not (np.isfinite(spread).all() and spread.any()):
         return ChainTest(np.nan, np.nan)
     unit = solved.free_curvature.as_covariance() * (solved.spread / solved.problem.total)

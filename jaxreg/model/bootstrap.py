@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxreg.constraints import Terms
-from jaxreg.data.sample import check_clusters
-from jaxreg.errors import OptionError, check_choice, check_count, listing, warn
+from jaxreg.errors import check_choice, check_count, listing, warn
 from jaxreg.inference.joint_tests import Test
 from jaxreg.intervals import replicated
 from jaxreg.intervals.methods import Resampled, Targets
@@ -19,14 +18,15 @@ from jaxreg.model.fitted import FittedModel
 from jaxreg.model.functions import Function
 from jaxreg.model.predictor import NewRows
 from jaxreg.model.reporting import BootstrapFindings, bootstrap_summary
+from jaxreg.model.scheme_choice import chosen_scheme
 from jaxreg.model.summary import Summary
 from jaxreg.resampling.diagnosis import redraw
 from jaxreg.resampling.local import LocalProblem
 from jaxreg.resampling.minima import solve_replicates
-from jaxreg.resampling.preparation import Choices, prepare_scheme, usual_wild_weights
+from jaxreg.resampling.preparation import Choices
 from jaxreg.resampling.refits import NOT_CONVERGED, STATUSES, Refits, joined
-from jaxreg.resampling.schemes import Draw, Wild
-from jaxreg.resampling.wild_test import wild_test
+from jaxreg.resampling.schemes import Draw
+from jaxreg.resampling.wild_test import flipping, wild_test
 from jaxreg.runtime import draws
 from jaxreg.runtime.backend import float64
 from jaxreg.runtime.devices import describe, find_devices
@@ -46,25 +46,10 @@ PREDICTION_CELLS = 8_000_000
 def resample(
     fit: "Fit", model: FittedModel, n_replicates: int, seed: int, device: Any, choices: Choices
 ) -> "Bootstrap":
-    """`choices` has the clusters and the strata as the user gave them."""
     n_replicates = _check_size("n_replicates", n_replicates, 0, model)
     seed, training = check_count("seed", seed, 0), model.training("A bootstrap")
     device = training.device if device is None else device
-    devices, sample, cluster = find_devices(device), training.spec.sample, choices.clusters
-    clusters = sample.clusters if cluster is None else sample.rows.codes(cluster, "cluster")
-    check_clusters(clusters)
-    strata = None
-    if choices.strata is not None:
-        strata = sample.rows.codes(choices.strata, "strata", most=1)[0]
-    elif choices.scheme == "stratified" and model.predictor.response.classes is not None:
-        strata = (sample.response.y == sample.response.y.max()).astype(int)
-    if training.cov_type == "HAC" and choices.scheme == "auto" and not clusters and strata is None:
-        choices = choices._replace(scheme="moving_block")
-    prepared = prepare_scheme(training.solved, choices._replace(clusters=clusters, strata=strata))
-    if cluster is not None and not prepared.clusters:
-        raise OptionError(
-            f'The {choices.scheme} scheme ignores cluster=. Use "cluster" or "wild_cluster".'
-        )
+    devices, prepared = find_devices(device), chosen_scheme(training, choices)
     local = LocalProblem(training.solved, prepared, training.spec.partitions)
     refits = solve_replicates(local, seed, np.arange(n_replicates), devices)
     return Bootstrap(fit, seed, describe(devices), model, local, refits, device)._warned()
@@ -188,13 +173,8 @@ class Bootstrap:
         """
         prepared, solved = self._local.prepared, self._local.solved
         stated = hypotheses.stated(self._model, equations)
-        clusters = sorted(prepared.clusters, key=np.max)
-        if prepared.block_length is not None:
-            # Runs that are flipped whole keep their dependence only if they are long.
-            length = max(prepared.block_length, np.sqrt(solved.n))
-            clusters = [((np.cumsum(solved.problem.counts) - 1) // length).astype(int)]
-        scheme, streams = prepared.scheme, draws.streams(self.seed, np.arange(self.n_replicates))
-        weights = scheme.weights if isinstance(scheme, Wild) else usual_wild_weights(clusters)
+        clusters, weights = flipping(prepared, solved)
+        streams = draws.streams(self.seed, np.arange(self.n_replicates))
         null = hypotheses.restricted(solved, stated)
         return hypotheses.checked(self._model, wild_test(null, stated, clusters, weights, streams))
 
@@ -370,23 +350,11 @@ class Bootstrap:
 
         It has a row for each replicate, so `.sum(axis=1)` is the distribution of a total.
         """
-        model, predictor = self._model, self._model.predictor
-        draw, rows = (
-            predictions.sampler(model, "simulate"),
-            predictor.read(new, "mean", offset, exposure),
+        rows = self._model.predictor.read(new, "mean", offset, exposure)
+        etas = ((part, chosen.replicates) for part, chosen in self._of_rows(rows))
+        return predictions.simulated(
+            self._model, new, rows, weights, etas, self.n_replicates, self.seed
         )
-        if len(rows.X) * self.n_replicates > MAX_RESULT_CELLS // 4:
-            raise OptionError(
-                f"{self.n_replicates:,} outcomes for each of {len(rows.X):,} rows are past the "
-                f"limit of {MAX_RESULT_CELLS // 4:,} numbers. Simulate fewer rows at a time."
-            )
-        means = np.full((self.n_replicates, len(rows.X)), np.nan)
-        for part, chosen in self._of_rows(rows):
-            means[:, part] = predictor.convert(chosen.replicates.ravel(), "mean").reshape(
-                len(means), -1
-            )
-        outcomes = draw(self.seed, means, predictions.dispersions(model, new, weights))
-        return pd.DataFrame(outcomes, pd.RangeIndex(len(means), name="replicate"), rows.labels)
 
     @float64()
     def table(self, level: float = 0.95, method: str = "auto") -> pd.DataFrame:

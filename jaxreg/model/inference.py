@@ -7,14 +7,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from jaxreg.core import derivatives
-from jaxreg.inference.covariance import Covariance, Errors, Linear, covariance
+from jaxreg.inference.covariance import Covariance, Errors, covariance
 from jaxreg.inference.separation import find_separation
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.inference.statistics import Statistics, statistics
 from jaxreg.inference.support import Support, stiffened, support
-from jaxreg.intervals import chain_tests
 from jaxreg.intervals.boundary import Geometry
+from jaxreg.intervals.chain_tests import test_chains
 from jaxreg.linalg.matrices import Matrix
 from jaxreg.model import remarks
 from jaxreg.model.specification import Specification
@@ -153,15 +152,12 @@ class Training:
         return stiffened(self.solved, self.spec.partitions) if self.spec.system else self.solved
 
     def default_errors(self, clusters: Sequence[np.ndarray]) -> Errors:
-        spec = self.spec
-        thin = Thin(self.stiffened, spec, clusters)
-        return Errors(None, spec.clusters(clusters), thin)
+        return Errors(None, self.spec.clusters(clusters), Thin(self.stiffened, self.spec, clusters))
 
     @_lazy
     def errors(self) -> Errors:
-        return self.default_errors(self.spec.sample.clusters)._replace(
-            kind=self.cov_type, lags=self.lags
-        )
+        usual = self.default_errors(self.spec.sample.clusters)
+        return usual._replace(kind=self.cov_type, lags=self.lags)
 
     @_lazy
     def covariance(self) -> Covariance:
@@ -197,28 +193,10 @@ class Training:
 
     @_lazy
     def tested(self) -> ChainTests | None:
-        system, relations = self.spec.system, self.solved.problem.relations
-        if system is None or relations is None or self.shrinks:
+        if (system := self.spec.system) is None or self.shrinks:
             return None
-        solved, found = self.stiffened, self.covariance
-        gradient = derivatives.expand(solved.problem, solved.coef).gradient
-        excess = relations.A @ (solved.coef - solved.free_curvature.solve(gradient)) - relations.b
-        if len(solved.equalities):
-            # The errors are within the equalities, and a test of one needs those without it.
-            as_bounds = replace(relations, low=0 * relations.b)
-            solved = replace(solved, problem=replace(solved.problem, relations=as_bounds))
-            found = covariance(solved, self.errors)
-        slopes = system.over_all_terms()
-        df = found.df_of(Linear(excess, relations.A, slopes))
-        units = min(self.errors.clusters.codes, key=np.max, default=np.arange(len(solved.eta)))
-        if self.cov_type in ("classical", "HAC") or solved.n > len(solved.eta):
-            units = units if self.errors.clusters.codes else None
-        tests = [
-            chain_tests.test_chain(
-                solved, found, relations.take(c.rows), excess[c.rows], units, df[c.rows[0]]
-            )
-            for c in system.chains
-        ]
+        rows, slopes = [chain.rows for chain in system.chains], system.over_all_terms()
+        tests = test_chains(self.stiffened, self.errors, self.covariance, rows, slopes)
         texts, terms = [c.text for c in system.chains], [c.terms.tolist() for c in system.chains]
         values, p_values = np.array(tests).T
         return ChainTests(texts, terms, values, p_values, self._free_estimates())

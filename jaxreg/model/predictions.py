@@ -23,7 +23,7 @@ from jaxreg.model.predictor import NewRows, Predictor
 from jaxreg.runtime.backend import pad_rows
 from jaxreg.runtime.devices import on_host
 
-MAX_DESIGN_CELLS = 500_000_000
+MAX_TABLE_CELLS = 500_000_000
 """A dense table of so many numbers takes 4 GB."""
 RUN_CELLS = 4_000_000
 """Rows times coefficients at a time."""
@@ -34,10 +34,10 @@ DRAW_SIZE = 1 << 16
 
 
 def _check_cells(n_rows: int, n_terms: int) -> None:
-    if n_rows * n_terms > MAX_DESIGN_CELLS:
+    if n_rows * n_terms > MAX_TABLE_CELLS:
         raise OptionError(
             f"A table of {n_rows:,} rows by {n_terms:,} terms is past the limit of "
-            f"{MAX_DESIGN_CELLS:,} numbers. Ask for fewer rows at a time."
+            f"{MAX_TABLE_CELLS:,} numbers. Ask for fewer rows at a time."
         )
 
 
@@ -145,6 +145,29 @@ def interval(
             else mixture.limits(family, model.inference.settings, tail)
         )
     return limits.with_estimate(mean, ends, rows.labels)
+
+
+def simulated(
+    model: FittedModel,
+    new: Any,
+    rows: NewRows,
+    weights: Any,
+    etas: Iterator[tuple[np.ndarray, np.ndarray]],
+    n_replicates: int,
+    seed: int,
+) -> pd.DataFrame:
+    """An outcome for each replicate and row. `etas` has runs of rows with their replicates."""
+    draw, dispersion = sampler(model, "simulate"), dispersions(model, new, weights)
+    if len(rows.X) * n_replicates > MAX_TABLE_CELLS:
+        raise OptionError(
+            f"{n_replicates:,} outcomes for each of {len(rows.X):,} rows are past the limit of "
+            f"{MAX_TABLE_CELLS:,} numbers. Simulate fewer rows at a time."
+        )
+    means = np.full((n_replicates, len(rows.X)), np.nan)
+    for part, eta in etas:
+        means[:, part] = model.predictor.convert(eta.ravel(), "mean").reshape(eta.shape)
+    index = pd.RangeIndex(n_replicates, name="replicate")
+    return pd.DataFrame(draw(seed, means, dispersion), index, rows.labels)
 
 
 def dispersions(model: FittedModel, new: Any, weights: Any) -> np.ndarray:

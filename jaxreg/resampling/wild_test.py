@@ -18,7 +18,8 @@ from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.matrices import Matrix, Runs, dense, indicators
 from jaxreg.linalg.small import DEPENDENT_ROWS, diagonal_scale
-from jaxreg.resampling.schemes import wild_factors
+from jaxreg.resampling.preparation import PreparedScheme, usual_wild_weights
+from jaxreg.resampling.schemes import Wild, wild_factors
 from jaxreg.runtime import draws
 
 CHUNK_CELLS = 4_000_000
@@ -29,6 +30,16 @@ TIE = 1e-9
 
 def _matrix(runs: Runs) -> Matrix:
     return scipy.sparse.hstack(runs, "csr") if runs.levels.shape[1] else runs.border
+
+
+def flipping(prepared: PreparedScheme, solved: SolvedProblem) -> tuple[list[np.ndarray], str]:
+    """The clusters that match a scheme, the fewer first, and the kind of weights for them."""
+    clusters, scheme = sorted(prepared.clusters, key=np.max), prepared.scheme
+    if prepared.block_length is not None:
+        # Runs that are flipped whole keep their dependence only if they are long.
+        length = max(prepared.block_length, np.sqrt(solved.n))
+        clusters = [((np.cumsum(solved.problem.counts) - 1) // length).astype(int)]
+    return clusters, scheme.weights if isinstance(scheme, Wild) else usual_wild_weights(clusters)
 
 
 def wild_test(
