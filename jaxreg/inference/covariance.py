@@ -11,7 +11,8 @@ from jaxreg.inference.cluster_leverage import Corrected, corrected
 from jaxreg.inference.sandwiches import EXACT_FIT, crossed, without_negative_part
 from jaxreg.inference.satterthwaite import UNSEEN, Satterthwaite
 from jaxreg.inference.solved import SolvedProblem
-from jaxreg.inference.support import Support
+from jaxreg.inference.support import HANDFUL, Support
+from jaxreg.linalg.columns import is_nested
 from jaxreg.linalg.covariance import CovarianceMatrix
 from jaxreg.linalg.matrices import Matrix
 
@@ -106,7 +107,7 @@ def covariance(solved: SolvedProblem, errors: Errors) -> Covariance:
     if solved.is_constant and not (errors.kind == "classical" and solved.known_dispersion):
         return Covariance(nothing * 0.0, np.inf, "zero, since the response is constant")
     if band is not None and not band.enough:
-        why = "none, since too few rows lie near the kinks of the loss: use the bootstrap"
+        why = "none, since too few rows lie near or beyond the kinks of the loss"
         return Covariance(nothing * np.nan, np.inf, why)
     found = _default(solved, errors) if errors.kind is None else _named(solved, errors)
     method = found.method
@@ -162,24 +163,31 @@ def _default(solved: SolvedProblem, errors: Errors) -> Covariance:
         found = _named(solved, errors._replace(kind="classical"))
     else:
         found = _for_rows(solved)
-    if found.method != "classical" and not solved.problem.shrinks:
+    if "sandwich" in found.method and not solved.problem.shrinks:
         thin = errors.support().thin_directions
         found = found._replace(matrix=sandwiches.with_model_floor(solved, found.matrix, thin))
     return found._replace(bias=material_bias(solved, found.matrix))
 
 
 def _for_rows(solved: SolvedProblem) -> Covariance:
+    if solved.df_resid < HANDFUL and solved.has_counts and not solved.has_plain_events:
+        # A small table of counts or shares: no row has a residual to itself, so they are pooled.
+        method = "classical, with at least Pearson's dispersion, since there are so few rows"
+        matrix = sandwiches.modelled(solved, solved.safe_dispersion)
+        return Covariance(matrix, np.inf if solved.df_resid < 1 else solved.df_resid, method)
     inflation = np.maximum(1 - solved.leverage, EXACT_FIT) ** -2
     if solved.df_model > FEW_TERMS:
         inflation *= 1 - np.minimum(solved.leverage, (solved.df_model - FEW_TERMS) / solved.n)
     matrix = sandwiches.of_rows(solved, inflation)
-    if solved.df_resid < 1:
-        return Covariance(matrix, np.inf, "the model's own, since no residuals are left")
-    return Covariance(matrix, solved.df_resid, "HC3 sandwich", satterthwaite.of_rows(solved))
+    df = max(solved.df_resid, 1)
+    return Covariance(matrix, df, "HC3 sandwich", satterthwaite.of_rows(solved))
 
 
 def _for_clusters(solved: SolvedProblem, clusters: Clusters) -> Covariance:
-    ways = [corrected(solved, groups) for groups in clusters.codes]
+    codes = sorted(clusters.codes, key=np.max)
+    if len(codes) == 2 and is_nested(codes[1], codes[0]):
+        codes = codes[:1]
+    ways = [corrected(solved, groups) for groups in codes]
     matrix, *other = (_with_hidden(solved, way) for way in ways)
     if other:
         # Neither way may take variance away from the other, as noise in V(a and b) would make it.

@@ -28,6 +28,10 @@ CURVATURE_FLOOR = 1e-3
 """Of the mean. It keeps a direction with no row in the band from having no curvature at all."""
 ROWS_A_TERM = 2.5
 """The least that the band must hold. With fewer, the errors were far too small in simulations."""
+TAIL_ROWS_A_TERM = 1.5
+"""The same for the rows beyond an extreme quantile."""
+BESIDE_KINK = 1e-7
+"""In widths of the smoothing: more than the solvers' error, and less than any real residual."""
 
 
 class Band(NamedTuple):
@@ -75,7 +79,17 @@ def average_curvature(problem: Problem, eta: np.ndarray, terms: RowTerms) -> Ban
     # The fit itself puts p rows on a kink, which would overstate the density there.
     own = leverage(problem, np.abs(curvature) + floor)
     curvature = curvature * np.maximum(1 - own, 1 / 2) + floor
-    return Band(width, curvature, bool(inside >= ROWS_A_TERM * p))
+    in_tail = min(_rows_in_tail(problem, eta + side * BESIDE_KINK * width) for side in (-1, 1))
+    return Band(
+        width, curvature, bool(inside >= ROWS_A_TERM * p and in_tail >= TAIL_ROWS_A_TERM * p)
+    )
+
+
+def _rows_in_tail(problem: Problem, eta: np.ndarray) -> float:
+    """About how many rows give the slopes their variance: for a quantile, those beyond it."""
+    slope = problem.terms(eta).slope
+    squares = (slope - problem.counts @ slope / problem.counts.sum()) ** 2
+    return (problem.counts @ squares) ** 2 / (problem.counts @ squares**2) if np.ptp(slope) else 0
 
 
 def leverage(problem: Problem, by_row: np.ndarray, whole: Curvature | None = None) -> np.ndarray:

@@ -13,12 +13,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from jaxreg.inference.sandwiches import EXACT_FIT, row_scores
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.covariance import CHUNK_CELLS, CovarianceMatrix
-from jaxreg.linalg.matrices import Matrix, dense, has_entries, row_products, scale_columns
+from jaxreg.linalg.matrices import (
+    Matrix,
+    dense,
+    has_entries,
+    scale_columns,
+    scale_rows,
+)
 
 PLENTY = 200
 """With this many degrees of freedom, more would narrow an interval by less than 1%."""
@@ -72,9 +79,6 @@ class Satterthwaite(NamedTuple):
         noise = sum((way.noise for way in others), first.noise)
         return first._replace(noise=noise, by_term=np.min([way.by_term for way in ways], axis=0))
 
-    def bound(self, contrasts: Matrix) -> np.ndarray:
-        return ratio(self.model.variances(contrasts), self.noise.variances(contrasts))
-
     def joint(self, contrasts: Matrix) -> float:
         """The bound for q contrasts at once. A row adds noise along one direction of the q."""
         q = contrasts.shape[0]
@@ -91,18 +95,23 @@ class Satterthwaite(NamedTuple):
         return np.maximum(found / _skew_cost(self.skewness), np.minimum(found, LEAST_IF_SKEWED))
 
     def if_symmetric(self, contrasts: Matrix, slopes: Matrix) -> np.ndarray:
-        """The harmonic mean of the terms' own, or the bound if that is more.
+        """What the terms' own say, or the bound if that is more.
 
-        The mean alone would let a rare baseline spoil the difference of two large levels.
+        They give their harmonic mean, weighted by their variances. Terms that cancel would swamp
+        that, so no term may count for less than its share of the combination's own variance. They
+        alone would let a rare baseline spoil the difference of two large levels.
         """
-        weighted = scale_columns(slopes, self.variances)
-        shares = weighted * slopes
-        mean = ratio(row_products(weighted, slopes), shares @ (1 / np.maximum(self.by_term, 1)))
+        shares = scale_columns(slopes, self.variances) * slopes
+        noise = 1 / np.maximum(self.by_term, 1)
+        mean = ratio(shares @ np.ones(len(noise)), shares @ noise)
         if ((n_terms := (slopes != 0).sum(axis=1)) == 1).all():
             return mean
-        return np.where(
-            n_terms == 1, mean, np.fmax(np.where(n_terms, mean, 0), self.bound(contrasts))
-        )
+        variances = self.model.variances(contrasts)
+        shares = scale_rows(csr_array(shares), ratio(np.ones(len(mean)), variances)).minimum(1)
+        least = ratio(np.ones(len(mean)), scale_columns(shares, noise).max(axis=1).toarray())
+        bound = ratio(variances, self.noise.variances(contrasts))
+        found = np.fmax(np.where(n_terms, np.fmin(mean, least), 0), bound)
+        return np.where(n_terms == 1, mean, found)
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

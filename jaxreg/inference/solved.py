@@ -24,8 +24,6 @@ BINDING = 1e-7
 """In standard errors. The solvers meet a binding relation far more closely than this."""
 SUM_ROUNDING = 1e-14
 """The relative error of `A @ coef`, which matters when the fit is nearly perfect."""
-BESIDE_KINK = 1e-7
-"""In widths of the smoothing: more than the solvers' error, and less than any real residual."""
 TINY_SPREAD = 1e-30
 """Stands for the dispersion of a perfect fit, so that tolerances can be divided by it."""
 
@@ -91,7 +89,7 @@ class SolvedProblem:
         if not self.kinked:
             return terms
         # Some rows lie on a kink, where rounding must not decide which slope they have.
-        beside = self.eta + BESIDE_KINK * first_width(self.problem, self.eta)
+        beside = self.eta + roughness.BESIDE_KINK * first_width(self.problem, self.eta)
         return terms._replace(slope=self.problem.terms(beside).slope)
 
     @cached_property
@@ -251,13 +249,13 @@ class SolvedProblem:
     @cached_property
     def safe_dispersion(self) -> float:
         """Pearson's; but for counts no less than the model's, which few events cannot refute."""
-        if not self.known_dispersion:
-            return self.pearson
-        return float(np.fmax(self.pearson, self.dispersion)) if self._has_counts else self.pearson
+        return float(np.fmax(self.pearson, self.dispersion)) if self.has_counts else self.pearson
 
     @cached_property
-    def _has_counts(self) -> bool:
-        """Whether y can be what its likelihood says, and is not an amount in some unit."""
+    def has_counts(self) -> bool:
+        """Whether the likelihood has no dispersion, and y can be its counts: not an amount."""
+        if not self.known_dispersion:
+            return False
         y, weights = first_column(self.problem.y), self.problem.weights * self.weight_scale
         return bool(np.isnan(self.pearson)) or _are_whole(y) or _are_whole(y * weights)
 
@@ -272,7 +270,7 @@ class SolvedProblem:
     @property
     def has_model_dispersion(self) -> bool:
         """Whether the loss fixes the dispersion, and the data do not refute it."""
-        return self.known_dispersion and self._has_counts and not self.is_overdispersed
+        return self.has_counts and not self.is_overdispersed
 
     @property
     def outcome_dispersion(self) -> float:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 from scipy.sparse import csr_array
+from scipy.special import stdtrit
 
 from jaxreg.inference.cells import Cells, Partition, count_groups, find_cells
 from jaxreg.inference.solved import SolvedProblem
@@ -25,8 +26,8 @@ MOST_ABSORBED = 2000
 """With more coefficients, absorbed levels are not searched. No reported term changes with one."""
 NO_RESIDUAL = 1e-9
 """A slope below this share of the mean one is that of a row which is fitted exactly."""
-EVENTS_AT_LIMIT, USUAL_Z = 3.69, 1.96
-"""A Poisson count of this mean is 0 with probability 0.025, which is the normal tail beyond z."""
+EVENTS_AT_LIMIT, USUAL_TAIL = 3.69, 0.025
+"""A Poisson count of this mean is 0 with that probability."""
 HALF_AN_EVENT = 0.5
 
 
@@ -103,7 +104,7 @@ def stiffened(solved: SolvedProblem, partitions: Sequence[Partition]) -> SolvedP
 
     With m events expected, a cell's information is m, which may be next to nothing. But its loss
     rises exponentially, and the exact limit is only `log(3.69 / m)` away. So it gets the
-    information that puts the normal limit there, up to half an event.
+    information that puts its t limit there, up to half an event.
     """
     problem, events = solved.problem, _event_counts(solved)
     if not events or problem.relations is None or not solved.loss.exponential_family:
@@ -119,7 +120,8 @@ def stiffened(solved: SolvedProblem, partitions: Sequence[Partition]) -> SolvedP
     pattern = (cells.members != 0).tocoo()
     by_row = problem.counts * problem.weights * solved.row_curvature / solved.dispersion
     expected = np.clip(pattern @ by_row, np.finfo(float).tiny, HALF_AN_EVENT)
-    wanted = np.minimum((USUAL_Z / np.log(EVENTS_AT_LIMIT / expected)) ** 2, HALF_AN_EVENT)
+    critical = stdtrit(np.maximum(np.atleast_1d(pattern @ problem.counts) - 1, 1), USUAL_TAIL)
+    wanted = np.minimum((critical / np.log(EVENTS_AT_LIMIT / expected)) ** 2, HALF_AN_EVENT)
     gains = np.ones(problem.n_rows)
     np.fmax.at(gains, pattern.col, np.atleast_1d(wanted / expected)[pattern.row])
     return replace(solved, stiffening=gains)

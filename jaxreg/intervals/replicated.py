@@ -14,8 +14,8 @@ from jaxreg.runtime.backend import Array
 
 Interval = Callable[[Array], np.ndarray]
 """The limits, given the probability with which each may miss: one for all, or one a column."""
-HALVINGS = 30
-"""Of the search for a p-value, which is then right to nine decimals."""
+HALVINGS, FURTHEST = 36, 37.0
+"""The search for a p-value is over normal scores, as far as float64 has tails, to nine decimals."""
 
 
 class Ordered:
@@ -61,11 +61,17 @@ def recentred(centre: np.ndarray, replicates: np.ndarray) -> Interval:
     """The percentile interval, moved so that its median is at `centre`.
 
     Replicates are biased from the estimate as that is from the truth, so left where they are they
-    would double the bias.
+    would double the bias. Past the last replicate, a side grows as a normal one would.
     """
     ordered = Ordered(replicates)
-    shift = centre - np.where(np.isfinite(median := ordered.median()), median, centre)
-    return lambda tail: ordered.percentile(tail) + shift
+    median = np.where(np.isfinite(median := ordered.median()), median, centre)
+    last = min(1 / len(replicates), 0.25)
+
+    def interval(tail: Array) -> np.ndarray:
+        growth = np.maximum(ndtri(tail) / ndtri(last), 1)
+        return centre + (ordered.percentile(np.maximum(tail, last)) - median) * growth
+
+    return interval
 
 
 def basic(estimate: np.ndarray, replicates: np.ndarray) -> Interval:
@@ -107,12 +113,12 @@ def studentized(
 
 def p_values(interval: Interval) -> np.ndarray:
     """Twice the least tail at which each interval leaves out zero, by bisection."""
-    low, high = np.zeros(1), np.full(1, 0.5)
+    low, high = np.zeros(1), np.full(1, FURTHEST)
     for _ in range(HALVINGS):
-        lower, upper = interval(middle := (low + high) / 2)
+        lower, upper = interval(ndtr(-(middle := (low + high) / 2)))
         leaves_out = (lower > 0) | (upper < 0)
-        low, high = np.where(leaves_out, low, middle), np.where(leaves_out, middle, high)
-    return np.where(low > 0, 2 * high, 0)
+        low, high = np.where(leaves_out, middle, low), np.where(leaves_out, high, middle)
+    return 2 * ndtr(-low)
 
 
 def simultaneous_tail(replicates: np.ndarray, level: float, side: str) -> float:

@@ -148,9 +148,11 @@ class Bootstrap:
         return self._model.by_term(self._resampled.standard_errors(self._coefficients), "se")
 
     @property
+    @float64()
     def statistic(self) -> pd.Series:
-        """Estimates over their bootstrap standard errors, where such a test is valid."""
-        return self._model.where_testable((self._model.coef / self.se).to_numpy(), "statistic")
+        """Estimates, less any bias, over their bootstrap standard errors, if they can be tested."""
+        centre = self._resampled.analytic.covariance.centre(self._coefficients.linear)
+        return self._model.where_testable(centre / self.se.to_numpy(), "statistic")
 
     @property
     def p_values(self) -> pd.Series:

@@ -95,24 +95,29 @@ class Function:
 
     @cached_property
     def targets(self) -> Targets:
+        """With the function of each replicate as `boot.replicates` shows it."""
         refits, contrasts = self.resampled.refits, self.linear.contrasts
         values = np.array([self(coef) for coef in self.terms.replicates])
         # A lost baseline makes every level's term infinite, but not a difference of two of them.
-        spared = np.ones(values.shape, bool)
+        spared = ~np.isfinite(values)
         spared[refits.unknown(contrasts, SLOPE_NOISE)[:2]] = False
-        return Targets(
-            self.linear, self._filled(values, spared), refits.can_lose(contrasts, SLOPE_NOISE)
-        )
+        values[self._lossy] = np.where(spared[self._lossy], self._held, values[self._lossy])
+        return Targets(self.linear, values, refits.can_lose(contrasts, SLOPE_NOISE))
 
-    def _filled(self, values: np.ndarray, spared: np.ndarray) -> np.ndarray:
-        """With those that are `spared` and not finite read where the solver held the lost cells."""
-        refits, values = self.resampled.refits, values.copy()
-        spared = spared & ~np.isfinite(values) & (refits.status != NOT_CONVERGED)[:, None]
-        for i in np.flatnonzero(
-            spared.any(axis=1) & ~np.isfinite(self.terms.replicates).all(axis=1)
-        ):
-            values[i, spared[i]] = self._at(refits.coef[i])[spared[i]]
-        return values
+    @cached_property
+    def _lossy(self) -> np.ndarray:
+        """The replicates that converged, but have no finite value for some term."""
+        is_whole = np.isfinite(self.terms.replicates[:, self.model.estimable]).all(axis=1)
+        return np.flatnonzero(~is_whole & (self.resampled.refits.status != NOT_CONVERGED))
+
+    @cached_property
+    def _held(self) -> np.ndarray:
+        """The function of those, where the solver held what they lost.
+
+        An infinity would spoil more than its own rows, since 0 times it is NaN.
+        """
+        found = [self._at(coef) for coef in self.resampled.refits.coef[self._lossy]]
+        return np.reshape(found, (len(found), len(self.linear.estimate)))
 
     def limits(self, tail: float) -> np.ndarray:
         """The default ones, shape (2, outputs)."""
@@ -122,7 +127,8 @@ class Function:
         )
         reach = resampled.limits(straight, tail, "auto") - estimate
         found = np.array([self._read(j, both) for j, both in enumerate(reach.T)]).T
-        values = self._filled(self.targets.replicates, self.targets.losable[None])
+        values = self.targets.replicates.copy()
+        values[self._lossy], values[resampled.refits.status == NOT_CONVERGED] = self._held, np.nan
         own = replicated.percentile(values, tail)
         is_curved = ~_is_monotone(straight.replicates, values)
         is_curved = is_curved & (np.isfinite(own) | ~straight.losable)

@@ -219,7 +219,7 @@ class Training:
         if self.shrinks or not self.covariance.matrix.is_finite:
             return notes
         notes += remarks.of_errors(self.spec, self.solved, self.covariance, self.errors)
-        if self.covariance.method.startswith("classical") and self.solved.band is None:
+        if (self.cov_type or self.covariance.method) == "classical" and self.solved.band is None:
             robust = covariance(self.stiffened, self.errors._replace(kind="HC1"))
             notes += remarks.disagreement(self.spec, self.solved, self.errors.support(), robust)
         return notes

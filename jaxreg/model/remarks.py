@@ -99,6 +99,11 @@ def short_panel(spec: Specification) -> str | None:
 
 def notes(spec: Specification, solved: SolvedProblem) -> list[str]:
     found = [bias] if (bias := short_panel(spec)) else []
+    if solved.band is not None and not (solved.band.enough or solved.is_constant):
+        found.append(
+            "The bootstrap gives errors where the sandwich has none, but for an extreme quantile "
+            "with so few rows beyond it, its intervals can be too short as well."
+        )
     if spec.system is not None:
         by_origin: dict[str, list[str]] = {}
         for statement in spec.system.statements:
@@ -142,7 +147,7 @@ def of_errors(
     ):
         found.append(
             f"The residuals have a skewness of {abs(df.skewness):.3g}, which is much for the rows. "
-            "The degrees of freedom allow for that, but a 95% interval may still cover only 91%."
+            "The degrees of freedom allow for that, but the intervals may still be too short."
         )
     if covariance.bias is not None:
         found.append(

@@ -25,6 +25,8 @@ from jaxreg.runtime.backend import STATIC, Array, namespace, pytree
 
 LOSABLE_UNITS = 20
 """A replicate misses all of this many rows, events or clusters twice in a billion times."""
+LOOSE_PIN = 0.01
+"""Constraints must be able to push an absent cell, so its pin has this squared share of force."""
 STOPS_FALL, STOPS_RISE = 1, 2
 """A cell's state is the sum of what its drawn rows do to its effect."""
 ABSENT, KEPT = 0, STOPS_FALL + STOPS_RISE
@@ -116,13 +118,17 @@ def find_losable(
     if cells is None:
         return None
     free = is_free(solved, cells.directions)
+    # A cell that only inequalities hold has no infinite effect, but a replicate may lack its rows.
+    is_small = (cells.members != 0) @ problem.counts < LOSABLE_UNITS
+    bounded = ~free & is_free(solved, cells.directions, np.zeros(len(free)))
+    free |= (bounded := bounded & (is_small | bool(prepared.together)))
     in_border = has_entries(cells.directions.vectors[:, : problem.design.n_border])
     # Firth's term has no finite value without every direction of the border: the host sees to it.
     if not (free := free & ~(in_border & problem.penalty_reads_rows)).any():
         return None
     members, directions = cells.members[free].tocoo(), cells.directions.take(free)
     rows, cell = members.col, members.row.astype(np.int64)
-    side = sides[rows] * np.sign(members.data)
+    side = sides[rows] * np.sign(members.data) * ~bounded[free][cell]
     # A row that is always drawn with one that stops it, as in a cluster, is never left alone.
     unit = np.arange(len(rows))
     if alike is not None:
@@ -138,13 +144,14 @@ def find_losable(
         witnesses.append(rows[chosen])
         testimony.append(2 * cell[chosen] + kind)
     border_cells = np.flatnonzero(in_border[free])
+    stiffness = np.where(bounded[free][border_cells], LOOSE_PIN, 1)
     watch = Watch(
         witnesses=np.concatenate(witnesses, dtype=np.int32),
         testimony=np.concatenate(testimony, dtype=np.int32),
         exposed=rows[exposed].astype(np.int32),
         exposed_cells=cell[exposed].astype(np.int32),
         border_cells=border_cells,
-        pins=_pins(solved, directions.vectors[border_cells]),
+        pins=_pins(solved, directions.vectors[border_cells]) * stiffness[:, None],
         n_cells=directions.size,
         rounds=rounds,
     )

@@ -85,6 +85,8 @@ def studentizers(
     length = problem.n_coef if groups is None else max(problem.n_coef, local.size)
 
     def of_run(chosen: Matrix) -> tuple[np.ndarray, np.ndarray]:
+        if len(solved.equalities):  # Only its part within them varies.
+            chosen = (solved.hessian @ solved.curvature.solve(dense(chosen).T)).T
         method = Studentizer(
             dense(local.coordinates.contrasts(chosen)),
             None if groups is None else pad_rows(groups, local.size, dtype=np.int32),

@@ -37,7 +37,11 @@ def probe(problem: Problem) -> LossShape:
     steps = np.r_[-DISTANCES, DISTANCES]
     eta = np.r_[(centres[:, None] + spread * steps).ravel(), LINK_SCALE]
     rows = np.r_[np.repeat(np.arange(len(y)), len(steps)), np.arange(len(LINK_SCALE)) % len(y)]
-    terms = problem.kernel.rows(eta, y[rows], problem.settings)
+    settings, estimate = problem.settings, problem.kernel.estimate
+    if estimate is not None:
+        # At a placeholder for its scale, Huber's loss of large amounts would look like two lines.
+        settings = {**settings, **estimate(np.full(1, spread), np.ones(1))}
+    terms = problem.kernel.rows(eta, y[rows], settings)
     if not terms.slope.any():
         _refuse_flat(problem, eta)
 

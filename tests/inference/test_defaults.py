@@ -203,3 +203,37 @@ def test_a_prediction_that_the_data_do_not_determine_is_nan(empty, tmp_path):
         with pytest.warns(jaxreg.JaxregWarning, match="does not determine"):
             assert model.predict(frame).notna().equals(kept)
         assert model.predict(frame.eval("twice = twice + 0.01")).isna().all()
+
+
+def test_a_small_table_of_shares_pools_its_residuals():
+    cells = FRAME.eval("high = a > 3").groupby(["band", "high"]).event.agg(["mean", "size"])
+    options = {"loss": "logistic", "weights": "size"}
+    fit = jaxreg.fit("mean ~ band + high", cells.reset_index(), **options)
+    X = np.c_[np.ones(6), np.repeat(np.eye(3), 2, axis=0)[:, 1:], np.arange(6) % 2]
+    glm = sm.GLM(cells["mean"], X, sm.families.Binomial(), var_weights=cells["size"])
+    assert_allclose(fit.se, np.maximum(glm.fit().bse, glm.fit(scale="X2").bse), 1e-5)
+    assert_allclose(fit.df, 2)
+
+
+def test_nested_clusters_count_as_the_coarser():
+    frame = FRAME.eval("region = firm // 4")
+    both, coarser = (
+        jaxreg.fit("real ~ a", frame, cluster=x) for x in (["firm", "region"], "region")
+    )
+    assert_allclose(both.table(), coarser.table())
+
+
+def test_the_df_of_a_prediction_do_not_rise_with_a_columns_distance_from_zero():
+    frame = FRAME.assign(size=np.where(FRAME.firm < 3, 30, 1) * FRAME.a, far=FRAME.year + 2000)
+    near, far = (
+        jaxreg.fit(f"real ~ size + {year}", frame, cluster="firm").predict_interval(frame[:3])
+        for year in ("year", "far")
+    )
+    assert_allclose(far.upper - far.lower, near.upper - near.lower, 0.05)
+
+
+@pytest.mark.parametrize("tau", [0.01, 0.99])
+def test_a_quantile_with_next_to_no_rows_beyond_it_has_no_standard_errors(tau):
+    fit = jaxreg.fit("real ~ a", FRAME, loss=jaxreg.losses.quantile(tau))
+    assert fit.se.isna().all()
+    assert "too few rows" in fit.summary()

@@ -148,3 +148,36 @@ def test_projections_on_a_cone_equal_nonnegative_least_squares(rank, shift):
     points = shift + random.standard_normal((30, rank))
     expected = [A @ nnls(A, point)[0] for point in points]
     assert_within(Cone(A.T @ A).project(points @ A) @ A.T, expected, 1, 1e-6)
+
+
+@pytest.mark.parametrize("constraints", [None, jaxreg.monotone("g", "decreasing")], ids=str)
+def test_a_replicate_that_loses_a_level_spoils_no_figure_of_the_portfolio(constraints):
+    frame = FRAME.assign(g=np.where(FRAME.rare, 1, 2 * (FRAME.a < 3)))
+    frame.loc[:2, "event"] = [0, 1, 1]
+    options = {"loss": "logistic", "constraints": constraints}
+    fit = jaxreg.fit("event ~ C(g) + b", frame, **options)
+    boot, rows = fit.bootstrap(200), fit.design().to_numpy()
+    assert np.isfinite(boot.replicates.drop(columns="C(g)[T.1]")).all(axis=None)
+    absent = boot.status.eq("not identified").idxmax()
+    others = frame.assign(n=boot.resample_weights(absent)).query("n > 0")
+    expected = jaxreg.fit("event ~ C(g) + b", others, frequency="n", **options).coef
+    assert_within(
+        boot.replicates.loc[absent, expected.index], expected, fit.se[expected.index], 0.01
+    )
+
+    def figures(coef):
+        eta = rows @ coef.to_numpy()
+        return [np.mean(eta < 0), np.mean(eta >= 0), expit(eta).mean()]
+
+    found = boot.interval(figures)
+    assert_allclose(found.iloc[0, 1:], 1 - found.iloc[1, :0:-1], atol=0.02)
+    tamed = [figures(coef) for _, coef in boot.replicates.fillna(0).clip(-30, 30).iterrows()]
+    assert_allclose(found[["lower", "upper"]].T, np.quantile(tamed, [0.025, 0.975], 0), atol=0.02)
+
+
+def test_a_small_p_value_respects_the_spread_of_the_replicates():
+    heavy = FRAME.assign(y=FRAME.b > 0.1 * FRAME.real)
+    heavy.loc[heavy.b.nlargest(4).index, "y"] = False
+    boot = jaxreg.fit("y ~ b", heavy, loss="logistic").bootstrap(200)
+    assert boot.se["b"] > 1.3 * boot.fit.se["b"]
+    assert boot.p_values["b"] > 10 * boot.fit.p_values["b"]

@@ -64,8 +64,9 @@ def test_huber_matches_statsmodels_and_ignores_the_units_of_y():
     expected = sm.RLM(frame.real, design(frame)).fit(tol=1e-13, conv="coefs", maxiter=500)
     # statsmodels rounds the normal's median absolute deviation differently from R.
     assert_within(fit.coef, expected.params, expected.bse, 1e-4)
-    larger = jaxreg.fit("I(real * 1e6)" + ABC, frame, loss="huber")
-    assert_within(larger.coef / 1e6, fit.coef, fit.se, 1e-7)
+    for unit in (1e-9, 1e6, 1e12):
+        other = jaxreg.fit(f"I(real * {unit})" + ABC, frame, loss="huber")
+        assert_within(other.coef / unit, fit.coef, fit.se, 1e-7)
 
 
 @pytest.mark.parametrize(
