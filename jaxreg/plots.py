@@ -169,7 +169,8 @@ def roc(
     """The ROC curve, as `roc(fit, test)`, `roc(fit)` or `roc(events, score)`.
 
     A fit brings its own event and weights, and on `test` it has the rows that `compare` uses.
-    Otherwise `events` are shares, or two labels of which `event` counts: by default the greater.
+    Otherwise `events` are shares, or two labels of which `event` counts. By default that is the
+    event of the fit whose `predict` gave the scores, or else the greater label.
     """
     y, score, weights, label = read_outcomes(events, score, weights, event, "eta")
     hits, alarms = Ranking(y, score).curve(weights)

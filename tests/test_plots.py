@@ -69,3 +69,10 @@ def test_an_event_that_the_scores_contradict_is_pointed_out(plot):
         drawn(plot, frame.event.map({1: "bad", 0: "good"}), frame.b)
     with pytest.raises(jaxreg.OptionError, match="fit to events"):
         drawn(plot, jaxreg.fit("real ~ a", frame))
+
+
+def test_a_fits_predictions_bring_its_event():
+    frame = table().assign(status=lambda d: d.event.map({1: "bad", 0: "good"}))
+    fit = jaxreg.fit("status ~ b", frame, loss="logistic", event="bad")
+    axes = plots.roc(frame.status, fit.predict(frame), Figure().subplots())
+    assert f"{jaxreg.compare([fit], frame).value['model 0', 'auc']:.3f}" in axes.get_title()

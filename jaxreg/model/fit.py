@@ -200,7 +200,12 @@ class Fit:
             rows = predictor.read(new, kind, offset, exposure)
             eta, index = predictor.eta(rows), rows.labels
         values = predictor.convert(eta, kind, threshold)
-        return values if index is None else pd.Series(values, index, name=kind)
+        if index is None:
+            return values
+        found = pd.Series(values, index, name=kind)
+        if self.classes is not None and isinstance(self.classes[1], str):
+            found.attrs["event"] = self.classes[1]  # For the plots of events against scores.
+        return found
 
     @float64()
     def predict_interval(

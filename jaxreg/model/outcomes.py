@@ -46,13 +46,15 @@ def read_outcomes(events: Any, score: Any, weights: Any, event: Any, column: str
         "weights": np.ones(len(frame)) if weights is None else weights,
     }
     table = pd.DataFrame({k: as_column(v, k, frame, labelled) for k, v in given.items()}).dropna()
-    y, reader = encode_response([table["events"]], Coding("logistic", (0, 1), True, event))
+    scored = score.attrs.get("event") if labelled else None
+    chosen = scored if event is None and table["events"].isin([scored]).any() else event
+    y, reader = encode_response([table["events"]], Coding("logistic", (0, 1), True, chosen))
     rows = np.array([y, as_numbers(table["score"]), not_negative(table["weights"], "a weight")])
     (y, score, weights), label = rows[:, rows[2] > 0], _label(reader.classes)
     if event is None and label is not None and _auc(y, score, weights) < 0.5:
         warn(
-            f"The event is taken to be {label!r}, the greater label, but the scores are higher for "
-            "the other. Say which is the event with event=, or give the fit and the data in place "
+            f"The event is taken to be {label!r}, but the scores are higher for the other "
+            "label. Say which is the event with event=, or give the fit and the data in place "
             "of the events and the scores."
         )
     return Outcomes(y, score, weights, label)
