@@ -31,10 +31,13 @@ PLENTY = 200
 """With this many degrees of freedom, more would narrow an interval by less than 1%."""
 LEVEL_CELLS = 5_000_000
 """Levels get a pass over the rows each only if rows times levels is less. The bound is close."""
+HIGH_LEVERAGE, LEAST_IN_DOUBT = 3, 10
+"""A row with over 3 times the mean leverage shows little of its own variance, and such rows often
+have more. So a term's df are those for variances that grow with such leverage, down to 10."""
 UNSEEN = 1e-8
 """A contrast of whose variance the residuals show less than this share rests on the model."""
-MARKED_SKEWNESS, LEAST_IF_SKEWED = 1.75, 5
-"""The degrees of freedom are divided by `1 + (skewness / 1.75)**4`, down to 5. The rule was chosen
+MARKED_SKEWNESS, LEAST_IF_SKEWED = 1.75, 4
+"""The degrees of freedom are divided by `1 + (skewness / 1.75)**4`, down to 4. The rule was chosen
 in simulations: the samples that miss are those that show least of a long tail, so it must rise
 faster than the square that Edgeworth's expansion has, yet leave a mild skewness alone."""
 
@@ -116,7 +119,7 @@ class Satterthwaite(NamedTuple):
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     """Infinite where the bottom is not positive."""
-    return np.divide(top, bottom, out=np.full(len(top), np.inf), where=bottom > 0)
+    return np.divide(top, bottom, out=np.full(top.shape, np.inf), where=bottom > 0)
 
 
 def of_rows(solved: SolvedProblem) -> Satterthwaite | None:
@@ -135,16 +138,22 @@ def of_rows(solved: SolvedProblem) -> Satterthwaite | None:
     short = found.by_term < plenty
     if design.n_levels * problem.n_rows > LEVEL_CELLS:
         short &= ~has_entries(solved.basis[:, design.n_border :])
-    terms, squared = np.flatnonzero(short), inflated * weights
+    # Each sum is taken twice: with the model's variances, and with more for rows of high leverage.
+    doubt = np.maximum(leverage * solved.n / (HIGH_LEVERAGE * problem.n_coef), 1)
+    seen, squared = (
+        np.array([seen, seen * doubt]),
+        inflated * weights * np.array([doubt**0, doubt**2]),
+    )
+    terms = np.flatnonzero(short)
     for chunk in blocks(len(terms), max(1, 4 * CHUNK_CELLS // design.n_coef)):
         chosen = terms[chunk]
         tables = design.tables(curvature.solve(dense(solved.basis[chosen]).T))
 
         def moments(rows: slice, tables: object = tables) -> tuple[np.ndarray, np.ndarray]:
             squares = design.take(rows).gather(tables) ** 2
-            return seen[rows] @ squares, squared[rows] @ squares**2
+            return seen[:, rows] @ squares, squared[:, rows] @ squares**2
 
         visible, noise = design.over_blocks(moments, max(256, CHUNK_CELLS // 16 // len(chosen)))
-        is_seen = visible > UNSEEN * found.variances[chosen]
-        found.by_term[chosen] = ratio(visible**2, noise * is_seen)
+        usual, doubtful = ratio(visible**2, noise * (visible[0] > UNSEEN * found.variances[chosen]))
+        found.by_term[chosen] = np.minimum(usual, np.maximum(doubtful, LEAST_IN_DOUBT))
     return found._replace(skewness=skewness)
