@@ -157,30 +157,37 @@ def _named_for_clusters(solved: SolvedProblem, clusters: Clusters, kind: str) ->
 
 
 def _default(solved: SolvedProblem, errors: Errors) -> Covariance:
-    if errors.clusters.codes:
-        found = _for_clusters(solved, errors.clusters)
-    elif solved.has_plain_events and solved.problem.relations is None:
+    clustered, is_small_table = (
+        errors.clusters.codes,
+        solved.df_resid < HANDFUL and solved.has_counts,
+    )
+    if not clustered and solved.has_plain_events and solved.problem.relations is None:
         found = _named(solved, errors._replace(kind="classical"))
+    elif not clustered and is_small_table:
+        found = _pooled(solved)
     else:
-        found = _for_rows(solved)
-    if "sandwich" in found.method and not solved.problem.shrinks:
-        thin = errors.support().thin_directions
-        found = found._replace(matrix=sandwiches.with_model_floor(solved, found.matrix, thin))
+        found = _for_clusters(solved, errors.clusters) if clustered else _for_rows(solved)
+        if not solved.problem.shrinks:
+            thin = errors.support().thin_directions
+            found = found._replace(matrix=sandwiches.with_model_floor(solved, found.matrix, thin))
     return found._replace(bias=material_bias(solved, found.matrix))
 
 
+def _pooled(solved: SolvedProblem) -> Covariance:
+    """For a small table of counts or shares, in which no row has a residual to itself."""
+    method = "classical, with at least Pearson's dispersion, since there are so few rows"
+    matrix = sandwiches.modelled(solved, solved.safe_dispersion)
+    return Covariance(matrix, np.inf if solved.df_resid < 1 else solved.df_resid, method)
+
+
 def _for_rows(solved: SolvedProblem) -> Covariance:
-    if solved.df_resid < HANDFUL and solved.has_counts and not solved.has_plain_events:
-        # A small table of counts or shares: no row has a residual to itself, so they are pooled.
-        method = "classical, with at least Pearson's dispersion, since there are so few rows"
-        matrix = sandwiches.modelled(solved, solved.safe_dispersion)
-        return Covariance(matrix, np.inf if solved.df_resid < 1 else solved.df_resid, method)
     inflation = np.maximum(1 - solved.leverage, EXACT_FIT) ** -2
     if solved.df_model > FEW_TERMS:
         inflation *= 1 - np.minimum(solved.leverage, (solved.df_model - FEW_TERMS) / solved.n)
     matrix = sandwiches.of_rows(solved, inflation)
-    df = max(solved.df_resid, 1)
-    return Covariance(matrix, df, "HC3 sandwich", satterthwaite.of_rows(solved))
+    return Covariance(
+        matrix, max(solved.df_resid, 1), "HC3 sandwich", satterthwaite.of_rows(solved)
+    )
 
 
 def _for_clusters(solved: SolvedProblem, clusters: Clusters) -> Covariance:

@@ -102,8 +102,8 @@ def newey_west(solved: SolvedProblem, lags: int) -> CovarianceMatrix:
     That is the share of the windows of `lags + 1` rows holding one row that also hold another j
     later. So the windows serve as overlapping clusters.
     """
-    problem, scores, width = solved.problem, row_scores(solved), lags + 1
-    mean, n = mean_score(solved), problem.n_rows
+    problem, width, n = solved.problem, lags + 1, solved.problem.n_rows
+    scores, mean = problem.counts * row_scores(solved), mean_score(solved)
 
     def ending_in(ends: slice) -> CovarianceMatrix:
         rows = slice(max(0, ends.start - lags), min(n, ends.stop))
@@ -114,7 +114,7 @@ def newey_west(solved: SolvedProblem, lags: int) -> CovarianceMatrix:
         sums = windows.tocsr() @ scale_rows(problem.design.take(rows).matrix(), scores[rows])
         matrix = solved.curvature.sandwich_of_scores(sums)
         if mean is not None:
-            sizes = windows @ np.ones(shape[1])
+            sizes = windows @ problem.counts[rows]
             matrix += _less_mean(solved, mean, sizes @ sums, float(sizes @ sizes))
         return matrix
 

@@ -19,13 +19,7 @@ from jaxreg.inference.sandwiches import EXACT_FIT, row_scores
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.covariance import CHUNK_CELLS, CovarianceMatrix
-from jaxreg.linalg.matrices import (
-    Matrix,
-    dense,
-    has_entries,
-    scale_columns,
-    scale_rows,
-)
+from jaxreg.linalg.matrices import Matrix, dense, has_entries, scale_columns, scale_rows
 
 PLENTY = 200
 """With this many degrees of freedom, more would narrow an interval by less than 1%."""
@@ -36,14 +30,14 @@ HIGH_LEVERAGE, LEAST_IN_DOUBT = 3, 10
 have more. So a term's df are those for variances that grow with such leverage, down to 10."""
 UNSEEN = 1e-8
 """A contrast of whose variance the residuals show less than this share rests on the model."""
-MARKED_SKEWNESS, LEAST_IF_SKEWED = 1.75, 4
-"""The degrees of freedom are divided by `1 + (skewness / 1.75)**4`, down to 4. The rule was chosen
-in simulations: the samples that miss are those that show least of a long tail, so it must rise
-faster than the square that Edgeworth's expansion has, yet leave a mild skewness alone."""
+MARKED_SKEWNESS, SKEW_COST, LEAST_IF_SKEWED = 1.75, 2, 4
+"""By Edgeworth's expansion, skewness divides the df by about 1 plus its square. The samples that
+miss are those that show least of a long tail, so the square counts twice; but a mild skewness does
+no harm, and counts by its fourth power. The three numbers were chosen in simulations."""
 
 
 def _skew_cost(skewness: float) -> float:
-    return 1 + (skewness / MARKED_SKEWNESS) ** 4
+    return 1 + min((skewness / MARKED_SKEWNESS) ** 4, SKEW_COST * skewness**2)
 
 
 def score_skewness(solved: SolvedProblem) -> float:

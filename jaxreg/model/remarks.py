@@ -133,18 +133,15 @@ def of_errors(
             "The errors assume only that the mean is right. "
             f'cov_type="{theirs}" gives those of R and Stata.'
         )
-    if (
-        errors.kind not in (None, "classical")
-        and (thin := errors.support().is_thin(solved.basis)).any()
-    ):
+    is_named = errors.kind not in (None, "classical")
+    if is_named and (thin := errors.support().is_thin(solved.basis)).any():
         found.append(
             "These terms rest on a handful of rows, events or clusters, so this sandwich can "
             "be far too small for them, which the default is not: "
             f"{listing(np.array(spec.sample.terms)[thin], 30)}."
         )
-    if (df := covariance.satterthwaite) is not None and df.skewness**2 > VERY_SKEWED * max(
-        df.by_term.min(), LEAST_ROWS
-    ):
+    df = covariance.satterthwaite
+    if df is not None and df.skewness**2 > VERY_SKEWED * max(df.by_term.min(), LEAST_ROWS):
         found.append(
             f"The residuals have a skewness of {abs(df.skewness):.3g}, which is much for the rows. "
             "The degrees of freedom allow for that, but the intervals may still be too short."

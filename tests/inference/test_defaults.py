@@ -240,3 +240,9 @@ def test_a_quantile_with_next_to_no_rows_beyond_it_has_no_standard_errors(tau):
     fit = jaxreg.fit("real ~ a", FRAME, loss=jaxreg.losses.quantile(tau))
     assert fit.se.isna().all()
     assert "too few rows" in fit.summary()
+
+
+def test_skewness_costs_a_large_sample_next_to_nothing():
+    random = np.random.default_rng(0)
+    claims = (random.random(200_000) < 0.02) * random.exponential(size=200_000)
+    assert jaxreg.fit("y ~ 1", {"y": claims}, loss="tweedie").df.item() > 200
