@@ -133,7 +133,7 @@ def of_rows(solved: SolvedProblem) -> Satterthwaite | None:
     if design.n_levels * problem.n_rows > LEVEL_CELLS:
         short &= ~has_entries(solved.basis[:, design.n_border :])
     # Each sum is taken twice: with the model's variances, and with more for rows of high leverage.
-    doubt = np.maximum(leverage * solved.n / (HIGH_LEVERAGE * problem.n_coef), 1)
+    doubt = np.maximum(leverage * solved.n / (HIGH_LEVERAGE * solved.df_model), 1)
     seen, squared = (
         np.array([seen, seen * doubt]),
         inflated * weights * np.array([doubt**0, doubt**2]),

@@ -53,7 +53,7 @@ PLAIN_LOOPS = [
 
 def assert_same_distribution(boot, others):
     """Within four times the simulation error of two runs."""
-    assert_allclose(boot.se, np.std(others, axis=0), 4 / np.sqrt(B))
+    assert_allclose(boot.replicates.std(), np.std(others, axis=0), 4 / np.sqrt(B))
     gaps = (
         boot.replicates.quantile([0.1, 0.5, 0.9]) - np.quantile(others, [0.1, 0.5, 0.9], 0)
     ) / boot.se
