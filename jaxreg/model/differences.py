@@ -12,9 +12,10 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import ndtr
 
+from jaxreg.inference.sandwiches import crossed
 from jaxreg.intervals.replicated import standard_errors
 from jaxreg.intervals.wald import critical
-from jaxreg.model.held_out import SharedRows, crossed
+from jaxreg.model.held_out import SharedRows
 from jaxreg.model.metrics import Metrics
 from jaxreg.runtime.threads import in_parallel
 

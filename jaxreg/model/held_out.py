@@ -13,6 +13,7 @@ from scipy.special import entr
 from jaxreg.data import columns as col
 from jaxreg.data.rows import not_negative
 from jaxreg.errors import DataError, OptionError, listing, warn
+from jaxreg.linalg.columns import is_nested
 from jaxreg.losses.kernel import trace_loss
 from jaxreg.model.fit import Fit, model_of
 from jaxreg.model.predictor import Predictor
@@ -160,13 +161,8 @@ def _outermost_clusters(scores: Mapping[str, pd.DataFrame]) -> Iterator[np.ndarr
     distinct = {codes.tobytes(): codes for codes in map(col.as_codes, columns)}
     kinds = sorted(distinct.values(), key=lambda codes: (codes.max(), codes.tobytes()))
     for number, codes in enumerate(kinds):
-        if not any(crossed(codes, outer).max() == codes.max() for outer in kinds[:number]):
+        if not any(is_nested(codes, outer) for outer in kinds[:number]):
             yield codes
-
-
-def crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Codes from 0 for the pairs of two clusters that occur."""
-    return pd.factorize(first * (second.max() + 1) + second)[0]
 
 
 def as_trials(rows: SharedRows, independent: bool) -> SharedRows:
