@@ -23,8 +23,11 @@ def pytest_runtest_setup(item):
 def room_to_compile():
     import jax
 
+    from jaxreg.runtime.compiling import unload_programs
+
     if MAPS.exists() and MAPS.read_bytes().count(b"\n") > MOST_MAPS:
         jax.clear_caches()
+        unload_programs()
         gc.collect()
 
 
@@ -40,7 +43,15 @@ def strict_rank_promotion():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """The command line keeps compiled programs, which must not go into the user's own cache."""
+    """Compiled programs go into a folder that starts empty, and that the run's workers share."""
+    own = tmp_path_factory.getbasetemp()
+    of_run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_CACHE_HOME", str(of_run / "cache"))
         yield
+
+
+@pytest.fixture
+def no_kept_programs(monkeypatch):
+    """For a test that counts compilations, which a program from the folder would hide."""
+    monkeypatch.setattr("jaxreg.runtime.cache.private_folder", lambda: None)

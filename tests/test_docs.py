@@ -20,7 +20,6 @@ def blocks(page):
 )
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxreg.cli.cache.cache_compilations", lambda: None)
     names = {"__name__": "example"}
     for language, code in blocks(page):
         if language == "python":

@@ -139,10 +139,8 @@ def _run(arguments: argparse.Namespace) -> int:
             configs = _configs(arguments)
     else:
         configs = _configs(arguments)
-    from jaxreg.cli.cache import cache_compilations
     from jaxreg.cli.commands import run
 
-    cache_compilations()
     return 0 if run(configs, arguments.out) else FAILED
 
 

@@ -15,6 +15,7 @@ from jaxreg.linalg.curvature import Curvature
 from jaxreg.linalg.design import Design
 from jaxreg.linalg.matrices import Matrix, Runs, dense, indicators, row_products
 from jaxreg.runtime.backend import NO_TRITON, Array, empty_aligned, namespace, pytree
+from jaxreg.runtime.compiling import jit
 from jaxreg.runtime.devices import memory_budget
 from jaxreg.runtime.memory import send
 
@@ -146,7 +147,7 @@ class Dense(Design):
         return eta, Dense(moved)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3), compiler_options=NO_TRITON)
+@functools.partial(jit, static_argnums=(2, 3), compiler_options=NO_TRITON)
 def move_on_device(X: Array, both: Array, size: int, dtype: type) -> tuple[Array, Array]:
     """`Dense.for_device` where X lies. The columns of `both` are the basis and then the origin."""
     product = X @ both

@@ -18,6 +18,7 @@ from jax.extend.core import jaxpr_as_fun
 
 from jaxreg.errors import JaxregError, LossError, traced_error
 from jaxreg.runtime.backend import WIDE_VECTORS, Array, pad_rows
+from jaxreg.runtime.compiling import jit
 from jaxreg.runtime.devices import on_host
 from jaxreg.runtime.threads import in_parallel
 
@@ -63,7 +64,7 @@ class Program:
         """Each output, for all the rows."""
         n = len(rows[0])
         size = piece_size(n)
-        constants = np.array(settings, rows[0].dtype)
+        constants = np.array(settings, rows[0].dtype) if settings else ()
 
         def of_piece(first: int) -> list[np.ndarray]:
             with on_host():
@@ -92,7 +93,7 @@ def _piece(array: np.ndarray, first: int, size: int) -> np.ndarray:
     return piece if len(piece) == size else pad_rows(piece, size)
 
 
-@functools.partial(jax.jit, static_argnums=0, compiler_options=WIDE_VECTORS)
+@functools.partial(jit, static_argnums=[0], compiler_options=WIDE_VECTORS)
 def _over_rows(program: Program, rows: list[Array], settings: Array) -> list[Array]:
     return jax.vmap(lambda *row: program(*row, *settings))(*rows)
 

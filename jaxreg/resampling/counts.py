@@ -5,13 +5,14 @@ import numpy as np
 
 from jaxreg.resampling.schemes import Scheme
 from jaxreg.runtime.backend import Array, pad_rows
+from jaxreg.runtime.compiling import jit
 from jaxreg.runtime.devices import on_host
 
 LANES = 16
 """So many replicates are drawn by one call, and measured by one product."""
 
 
-@jax.jit
+@jit
 def _draw_lanes(scheme: Scheme, streams: Array) -> Array:
     return jax.lax.map(lambda stream: scheme.draw(stream).counts, streams)
 

@@ -18,6 +18,7 @@ from jaxreg.resampling.local import LocalProblem
 from jaxreg.resampling.programs import Lanes, Reference, Shared, choose_all
 from jaxreg.resampling.schemes import Clustered
 from jaxreg.runtime.backend import SOLVER_OPTIONS, Array, empty_aligned, padded_size
+from jaxreg.runtime.compiling import jit
 from jaxreg.runtime.threads import in_parallel
 
 MAX_COLUMNS, MAX_CELLS = 48, 25_000_000
@@ -78,4 +79,4 @@ def _by_moments(shared: Shared, lanes: Lanes) -> Any:
     return jax.vmap(one, (1, 0))(totals, lanes), jnp.zeros((len(lanes.streams), 0), jnp.uint8)
 
 
-by_moments = jax.jit(_by_moments, compiler_options=SOLVER_OPTIONS)
+by_moments = jit(_by_moments, compiler_options=SOLVER_OPTIONS)

@@ -25,6 +25,7 @@ from jaxreg.resampling.heavy import HeavyRows, HeavyUnits
 from jaxreg.resampling.losable import Watch
 from jaxreg.resampling.schemes import Clustered, Draw, Scheme, draw_one
 from jaxreg.runtime.backend import SOLVER_OPTIONS, STATIC, Array, pytree
+from jaxreg.runtime.compiling import jit
 from jaxreg.strategy.sgd import descend
 
 SETTINGS_TOLERANCE = 1e-4
@@ -125,7 +126,7 @@ def over_lanes(solve: Callable[[Problem, Any, Lanes], Any]) -> Callable[[Shared,
 
         return jax.vmap(one, (1, 1, 1, 0))(drawn, kept, states, lanes), states.T
 
-    return jax.jit(program, compiler_options=SOLVER_OPTIONS)
+    return jit(program, compiler_options=SOLVER_OPTIONS)
 
 
 def _start(problem: Problem, lane: Lanes) -> Solution:
@@ -227,7 +228,7 @@ class Stochastic(NamedTuple):
     """From the descent's coefficients to those of the other programs."""
 
 
-@jax.jit
+@jit
 def _draw_by_lane(shared: Shared, streams: Array) -> Draw:
     counts, y = jax.tree.map(jnp.transpose, draw_all(shared, streams))
     return Draw(jnp.broadcast_to(shared.problem.counts, y.shape) if counts is None else counts, y)

@@ -15,6 +15,7 @@ import numpy as np
 from jaxreg.linalg.columns import IN_BOUNDS, lookup
 from jaxreg.runtime import draws
 from jaxreg.runtime.backend import STATIC, Array, by_row, pytree
+from jaxreg.runtime.compiling import jit
 
 POISSON_CDF = np.cumsum([math.exp(-1) / math.factorial(k) for k in range(12)])
 ROOT_5 = math.sqrt(5)
@@ -284,6 +285,6 @@ class Folds(Scheme):
         return Draw(jnp.where(self.fold == stream.astype(jnp.int32), 0, self.frequency))
 
 
-@jax.jit
+@jit
 def draw_one(scheme: Scheme, stream: Array) -> Draw:
     return scheme.draw(stream)

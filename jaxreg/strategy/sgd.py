@@ -12,6 +12,7 @@ from jaxreg.core.problem import Problem
 from jaxreg.errors import ConvergenceError
 from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.runtime.backend import NO_TRITON, Array, padded_size
+from jaxreg.runtime.compiling import jit
 from jaxreg.runtime.memory import send
 from jaxreg.runtime.threads import stop_if_abandoned
 from jaxreg.strategy.sgd_options import SGD
@@ -26,7 +27,7 @@ FAR_ABOVE = 10
 CALL_SECONDS = 0.2
 """Compiled code cannot be interrupted, so it returns to Python about this often."""
 
-_run_epochs = jax.jit(Descent.run, compiler_options=NO_TRITON)
+_run_epochs = jit(Descent.run, compiler_options=NO_TRITON)
 
 
 class SGDRun(NamedTuple):

@@ -16,7 +16,6 @@ class Run(NamedTuple):
 def command(tmp_path, monkeypatch, capsys):
     """Runs the command line in this process, in a new folder that has data.csv."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxreg.cli.cache.cache_compilations", lambda: None)
     table().to_csv("data.csv", index=False)
     return lambda *words: Run(cli.main([*map(str, words)]), *capsys.readouterr())
 

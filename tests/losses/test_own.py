@@ -71,7 +71,7 @@ def test_a_changed_setting_is_never_stale():
             assert_allclose(jaxreg.fit("real" + ABC, frame, loss=loss).coef, expected.coef, 1e-7)
 
 
-def test_the_same_function_and_new_row_counts_compile_nothing(caplog):
+def test_the_same_function_and_new_row_counts_compile_nothing(caplog, no_kept_programs):
     frame = table(n=400)
     jaxreg.fit("real" + ABC, frame, loss=asymmetric).summary()
     with jax.log_compiles():

@@ -108,7 +108,7 @@ def test_a_partial_of_a_built_in_is_that_built_in(y, make, setting, tmp_path):
         assert jaxreg.load(tmp_path / "m").summary() == expected.summary()
 
 
-def test_a_new_value_of_an_own_setting_compiles_nothing(caplog):
+def test_a_new_value_of_an_own_setting_compiles_nothing(caplog, no_kept_programs):
     def linex(eta, y, a):
         return jnp.exp(a * (eta - y)) - a * (eta - y)
 
