@@ -1,4 +1,4 @@
-"""The keys of a config and their types. docs/config.md explains them."""
+"""The keys of a config and their types. docs/reference/config-keys.md explains them."""
 
 import datetime
 from typing import Annotated, Any, Literal

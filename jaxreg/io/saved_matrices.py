@@ -39,7 +39,7 @@ class SavedLink(Part):
 
 
 class SavedBordered(Part):
-    """The parts of a covariance with levels. docs/saved-models.md gives its formula."""
+    """The parts of a covariance with levels. docs/reference/saved-format.md has its formula."""
 
     corner: Array
     edge: Array | None
