@@ -7,7 +7,7 @@ import ast
 import importlib
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     alias.name: statement.module
