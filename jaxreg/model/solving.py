@@ -1,11 +1,13 @@
 """Solves a specified model, or says in the user's own names why it has no estimate."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from jaxreg.core.problem import Problem
 from jaxreg.core.solution import Status
 from jaxreg.errors import ConvergenceError, SeparationError, listing, warn
 from jaxreg.inference.directions import ORTHOGONAL
@@ -19,6 +21,7 @@ from jaxreg.model.strengths import choose, first_alphas
 from jaxreg.penalties import Penalty
 from jaxreg.strategy.choice import Minimum, Nearby, Request, find_minimum, minimum_again
 from jaxreg.strategy.sgd_options import SGD
+from jaxreg.strategy.valleys import lower_minima
 
 SLIGHT_MOVE = 1e-4
 """A cosine this small is error in a direction that was found among thousands of effects."""
@@ -77,6 +80,32 @@ def _solve(
         minimum = find_minimum(problem, request)
     else:
         minimum = minimum_again(problem, *known, spec.working)
+    if known is None and request.start is None and _may_have_other_valleys(spec, minimum):
+        settled = replace(problem, settings=minimum.solution.settings)
+        for lower in lower_minima(settled, minimum, spec.working.constant):
+            # A mixture can often gain by fitting a few rows perfectly, which is no estimate.
+            with suppress(SeparationError, ConvergenceError):
+                return _accept(spec, penalty, chosen, request, problem, lower)
+    return _accept(spec, penalty, chosen, request, problem, minimum)
+
+
+def _may_have_other_valleys(spec: Specification, minimum: Minimum) -> bool:
+    """They come from rows that the loss can give up on: by itself, or by granting them a spread."""
+    shape, has_further_columns = minimum.shape, set(spec.further.values()) - {"~ 1"}
+    if shape.convex or minimum.sgd is not None:
+        return False
+    return not shape.convex_in_main or bool(has_further_columns)
+
+
+def _accept(
+    spec: Specification,
+    penalty: Penalty,
+    chosen: Chosen,
+    request: Request,
+    problem: Problem,
+    minimum: Minimum,
+) -> Solved:
+    """The model at this minimum, or at the limit that it is on its way to; or else an error."""
     problem = replace(problem, settings=minimum.solution.settings)
     relations = spec.user_relations(penalty)
     solved = SolvedProblem(

@@ -63,6 +63,8 @@ class Minimum(NamedTuple):
     """Set if SGD gave the solution, which may have stopped short of this."""
     pilot: Pilot | None = None
     """If set, it has shown that there is an optimum, and `optimum` is only an estimate of it."""
+    by_search: bool = False
+    """Whether `valleys.py` found it, below the minimum that the usual start leads to."""
 
 
 def find_minimum(problem: Problem, request: Request) -> Minimum:

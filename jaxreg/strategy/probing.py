@@ -29,6 +29,8 @@ class LossShape(NamedTuple):
     """No probe made the loss NaN."""
     hinge: tuple[float, float] | None = None
     """If the loss is two lines that meet at `eta = y`, their slopes."""
+    convex_in_main: bool = False
+    """Of several predictors: whether it is convex in the first while the others are held."""
 
 
 def probe(problem: Problem) -> LossShape:
@@ -84,7 +86,8 @@ def _probe_several(problem: Problem) -> LossShape:
     curvature = terms.curvature[:RANDOM_POINTS]
     values = np.linalg.eigvalsh(curvature[np.isfinite(curvature).all(axis=(1, 2))])
     convex = len(values) and (values[:, 0] >= -NOISE * (1 + values[:, -1])).all()
-    return LossShape(bool(convex), not np.isnan(terms.value).any())
+    in_main = not (terms.curvature[:, 0, 0] < -NOISE).any()
+    return LossShape(bool(convex), not np.isnan(terms.value).any(), convex_in_main=in_main)
 
 
 def _refuse_flat(problem: Problem, eta: np.ndarray) -> None:
