@@ -66,7 +66,7 @@ def solve_replicates(
     if not lower_minima(refits if has_first else refit(local, seed, first, devices), first):
         return refits
     # A fit that `start=` put in another valley is meant to stay there.
-    if usual_minimum(solved.problem, solved.coef) is not None:
+    if not solved.minimum.by_search and usual_minimum(solved.problem, solved.coef) is not None:
         return refits
     for i, coef in (moved := lower_minima(refits, indices)).items():
         refits.coef[i] = coef[: refits.coef.shape[1]]
