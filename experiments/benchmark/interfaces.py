@@ -11,10 +11,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from experiments.benchmark import data, timing
+from experiments.benchmark import after_fit, data, timing
 
 SCHEMES = ("pairs", "stratified", "cluster", "bayesian", "poisson", "moving_block")
 SCHEMES += ("stationary_block", "residual", "wild", "wild_cluster")
+OTHER = "Belgian tariff or as named, s (first call)"
+EXCEL_SHARE = 10
+"""A workbook has one row in so many, since writing it takes far longer than reading it."""
 
 
 def sizes(seed):
@@ -27,7 +30,9 @@ def all_calls(inputs):
 
 
 def jobs(seed):
-    return {name: functools.partial(measure, name, sizes(seed)) for name in all_calls(None)}
+    found = {name: functools.partial(measure, name, sizes(seed)) for name in all_calls(None)}
+    found |= {name: functools.partial(ask, name, sizes(seed)) for name in after_fit.QUESTIONS}
+    return found | {name: functools.partial(on_own_table, name) for name in after_fit.OF_OWN_TABLES}
 
 
 def calls(seed):
@@ -38,13 +43,27 @@ def calls(seed):
     }
 
 
+def timed(call):
+    """A call that takes over a second is made only twice, to keep the section short."""
+    first = timing.once(call)
+    second = timing.once(call)
+    return f"{second if second > 1 else timing.warm(call, 0.1):.2g} ({first:.2g})"
+
+
 def measure(name, sizes):
-    found = {}
-    for n in sizes:
-        call = all_calls(Inputs(n))[name]
-        first = timing.once(call)
-        found[f"{n:,} rows, s (first call)"] = f"{timing.warm(call, 0.3):.2g} ({first:.2g})"
-    return found
+    return {f"{n:,} rows, s (first call)": timed(all_calls(Inputs(n))[name]) for n in sizes}
+
+
+def ask(name, sizes):
+    """Of a logistic fit with a factor, and then of the Belgian tariff."""
+    models = {f"{n:,} rows, s (first call)": Inputs(n).model for n in sizes}
+    if data.REAL.is_dir():
+        models[OTHER] = after_fit.belgian("logistic" if name == "scorecard" else "poisson")
+    return {column: timed(after_fit.QUESTIONS[name](model)) for column, model in models.items()}
+
+
+def on_own_table(name):
+    return {OTHER: timed(after_fit.OF_OWN_TABLES[name]())}
 
 
 def run_command(folder, *words):
@@ -78,6 +97,10 @@ class Inputs:
         loss = "logistic" if response == "y" else "squared"
         return jaxreg.fit(f"{response} ~ {self.terms}{more}", self.frame, loss=loss, **options)
 
+    @property
+    def model(self):
+        return after_fit.Model(f"y ~ {self.terms} + region", self.frame, loss="logistic")
+
     @functools.cached_property
     def linear(self):
         return self.fit(response="amount")
@@ -100,6 +123,11 @@ class Inputs:
         (self.folder / "config.yaml").write_text(config)
         return self.folder
 
+    @functools.cached_property
+    def workbook(self):
+        self.frame[::EXCEL_SHARE].to_excel(path := self.folder / "data.xlsx", index=False)
+        return path
+
 
 shared_inputs = functools.cache(Inputs)
 
@@ -112,17 +140,22 @@ def fitting_calls(d):
 
         return Classifier().fit(d.X, d.y).predict_proba(d.X)
 
+    def regressor():
+        from jaxreg.sklearn import Regressor
+
+        return Regressor().fit(d.frame.iloc[:, :12], d.frame.amount).predict(d.frame.iloc[:, :12])
+
     chains = [jaxreg.decaying(f"x{{{j}..{j + 3}}}") for j in (0, 4, 8)]
     return {
         "fit from arrays": lambda: jaxreg.fit(d.X, d.y, loss="logistic").se,
         "fit from a formula with a factor, summary": lambda: d.fit(" + region").summary(),
         "fit with up to 300 dummy columns": lambda: d.fit(" + C(branch)").se,
         "scikit-learn fit and predict": estimator,
+        "scikit-learn regressor on a frame": regressor,
         "HC3 errors": lambda: d.fit(cov_type="HC3").se,
         "two-way clustered errors": lambda: d.fit(cluster=["firm", "region"]).se,
         "constrained fit and intervals": lambda: d.fit(constraints=chains).conf_int(),
         "predict from a formula": lambda: d.logistic.predict(d.frame),
-        "compare two fits": lambda: jaxreg.compare([d.logistic, d.boot.fit], d.frame),
     }
 
 
@@ -144,7 +177,7 @@ def bootstrap_calls(d):
 
 
 def command_calls(d):
-    def read(name):
+    def read(path):
         if importlib.util.find_spec("jaxreg.io"):
             from jaxreg.io.keys import Reading
             from jaxreg.io.reading import read_table
@@ -152,12 +185,13 @@ def command_calls(d):
             from jaxreg.experiment.reading import read_table
             from jaxreg.experiment.schema import Reading
 
-        return read_table(d.files / name, Reading())
+        return read_table(path, Reading())
 
     return {
-        "read CSV": lambda: read("data.csv"),
-        "read CSV with decimal commas": lambda: read("comma.csv"),
-        "read Parquet": lambda: read("data.parquet"),
+        "read CSV": lambda: read(d.files / "data.csv"),
+        "read CSV with decimal commas": lambda: read(d.files / "comma.csv"),
+        "read Parquet": lambda: read(d.files / "data.parquet"),
+        "read a tenth of the rows from Excel": lambda: read(d.workbook),
         "jaxreg run, with the report": lambda: run_command(d.files, "run", "config.yaml"),
         "jaxreg run, without": lambda: run_command(
             d.files, "run", "config.yaml", "--set", "report=false"
