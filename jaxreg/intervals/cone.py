@@ -5,9 +5,12 @@ import numpy as np
 from jaxreg.core.box_qp import BoxQP, active_set
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.small import diagonal_scale, exceeds
+from jaxreg.runtime.threads import in_parallel
 
 BATCH_CELLS = 2_000_000
 """Of the matrices that are solved at once: 16 MB."""
+RUN_CELLS, LEAST_RUN = 100_000, 250
+"""A core takes points with so many multipliers at a time, and at least so many points."""
 FEW_ROWS = 8
 """Up to this many relations, a smaller system saves less than it costs to pick out."""
 INVERTIBLE = 1e-8
@@ -36,12 +39,17 @@ class Cone:
 
     def project(self, r: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
         """Shape (points, relations). `start` is a guess of the answer."""
-        m, x = len(self.Q), np.zeros_like(r) if start is None else start.copy()
+        x = np.zeros_like(r) if start is None else start.copy()
+        runs = blocks(len(r), max(LEAST_RUN, RUN_CELLS // len(self.Q)))
+        list(in_parallel(lambda run: self._project_into(x[run], r[run]), runs))
+        return x
+
+    def _project_into(self, x: np.ndarray, r: np.ndarray) -> None:
+        m = len(self.Q)
         pending = np.arange(len(r)) if m <= FEW_ROWS else self._by_blocks(r, x)
         box = np.where(self.equality, -np.inf, 0), np.full(m, np.inf)
         for part in (pending[run] for run in blocks(len(pending), max(1, BATCH_CELLS // m**2))):
             x[part] = active_set(BoxQP(self.Q, r[part], *box), x[part]).x
-        return x
 
     def _by_blocks(self, r: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Block principal pivoting, into `x`. It may cycle, so it returns the unfinished points."""
