@@ -82,15 +82,22 @@ class ModelMatrix:
 
     def sparse(self) -> "csr_array":
         """Shape (rows, width)."""
-        from scipy.sparse import csr_array
+        from scipy.sparse import csr_array, vstack
 
-        numeric = csr_array(self.numeric, dtype=float)
-        arrays = numeric.data, self.positions[numeric.indices], numeric.indptr
-        X = csr_array(arrays, (len(self), self.width))
-        for part in self.coded:
-            rows = part.coding[part.codes]
-            X += rows if part.values is None else rows * part.values[:, None]
-        return X
+        n_rows, k = self.numeric.shape
+        placing = csr_array((np.ones(k), self.positions, np.arange(k + 1)), (k, self.width))
+        if not isinstance(self.numeric, np.ndarray):
+            others = replace(self, numeric=np.zeros((n_rows, 0)), positions=self.positions[:0])
+            return self.numeric @ placing + others.sparse()
+        # Each row has one entry for each number and each coded term, which picks a row of codings.
+        codings = vstack([placing, *(part.coding for part in self.coded)], "csr")
+        values, picks = (np.empty((n_rows, k + len(self.coded)), x) for x in (float, np.intp))
+        values[:, :k], picks[:, :k], first = self.numeric, np.arange(k), np.intp(k)
+        for j, part in enumerate(self.coded, k):
+            values[:, j] = 1 if part.values is None else part.values
+            picks[:, j], first = first + part.codes, first + part.coding.shape[0]
+        starts = np.arange(n_rows + 1) * values.shape[1]
+        return csr_array((values.ravel(), picks.ravel(), starts), (n_rows, first)) @ codings
 
     def take(self, rows: np.ndarray | slice) -> "ModelMatrix":
         """Some rows, by position or by a mask. Terms that shared their codes still do."""

@@ -118,6 +118,11 @@ def members_of(encoder: Encoder) -> Sequence[Member]:
     return encoder.members if isinstance(encoder, Predictors) else [Member.of("eta", encoder, "")]
 
 
+def formulas_of(encoder: Encoder) -> list[Any]:
+    """The `Formula` of each linear predictor that has more than plain columns."""
+    return [x.encoder for x in members_of(encoder) if not isinstance(x.encoder, Columns)]
+
+
 def tested_terms(encoder: Encoder) -> list[FormulaTerm]:
     """The terms of the formulas. One that several classes have is taken over them all."""
     members, terms = members_of(encoder), list(encoder.formula_terms)

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from jaxreg.data import columns as col
+from jaxreg.data.encoders import Columns
+from jaxreg.data.predictors import formulas_of, map_encoders
 from jaxreg.linalg.blocks import blocks
-from jaxreg.linalg.matrices import Matrix, dense, has_entries
+from jaxreg.linalg.matrices import Matrix, dense, has_entries, indicators
 from jaxreg.model.fitted import FittedModel
 from jaxreg.model.slopes import NoSlope, design_slopes
 
@@ -41,6 +44,36 @@ def by_replicate(
     """`sums` takes some of the moves as columns, and gives a result of this `shape` for each."""
     runs = blocks(len(moves), max(1, RUN_CELLS // n_cells))
     return np.concatenate([np.zeros((0, *shape)), *(sums(moves[run].T) for run in runs)])
+
+
+class Varied:
+    """The terms that use one column of a table, which are encoded again as its values change."""
+
+    def __init__(self, model: FittedModel, frame: pd.DataFrame, name: str, n_terms: int) -> None:
+        def narrowed(encoder: Any) -> Any:
+            return encoder if isinstance(encoder, Columns) else encoder.terms_with(name)
+
+        self.encoder = map_encoders(model.predictor.encoder, narrowed)
+        self.frame, self.name = frame[list(self.encoder.variables)], name
+        self.is_sparse = any(
+            x.text in formula.learnt.levels
+            for formula in formulas_of(self.encoder)
+            for x in formula.side.expressions
+        )
+        X = self.encoder.encode(self.frame.iloc[:1]).X
+        columns = np.arange(X.width) if self.is_sparse else X.positions
+        self.placing = indicators(model.reported.start + self.encoder.intercept + columns, n_terms)
+
+    def compact(self, values: Any, rows: Any = slice(None)) -> Matrix:
+        """The design of these rows at these values: sparse, or else only the columns that vary."""
+        changed = self.frame.iloc[rows].copy(deep=False)
+        changed[self.name] = values
+        X = self.encoder.encode(changed).X
+        return X.sparse() if self.is_sparse else X.numeric
+
+    def placed(self, compact: Matrix) -> Matrix:
+        """Over all the terms."""
+        return csr_array(compact) @ self.placing
 
 
 @dataclass(frozen=True)
@@ -79,14 +112,10 @@ class Population:
         sums = X.T @ (self.shares[:, None] * slopes.reshape(len(slopes), -1))
         return np.einsum("tok,tk->ot", sums.reshape(-1, *slopes.shape[1:]), self.owners)
 
-    def design_with(self, name: str, values: Any, rows: Any = slice(None)) -> Matrix:
-        changed = self.frame.iloc[rows].copy(deep=False)
-        changed[name] = values
-        return self.model.predictor.term_rows(self.model.predictor.encoder.encode(changed).X)
-
-    def is_determined(self, X: Matrix) -> bool:
+    def is_determined(self, *parts: Matrix) -> bool:
+        """Whether the fit determines the prediction of each row of their sum."""
         null = self.model.predictor.null
-        return null is None or bool(np.abs(X @ null).max() <= 1)
+        return null is None or bool(np.abs(sum(X @ null for X in parts)).max() <= 1)
 
     def among(self, rows: np.ndarray) -> "Population":
         shares = self.shares[rows] / self.shares[rows].sum()
@@ -99,8 +128,9 @@ class Population:
         x = col.as_floats(self.frame[name])
         if not (known := np.isfinite(x)).all():  # A term may handle gaps, which have no slope.
             return self.among(known).slope(name) if known.any() else "it has only gaps"
+        varied = Varied(self.model, self.frame, name, len(self.coef))
         try:
-            D = design_slopes(x, lambda values, rows: self.design_with(name, values, rows))
+            D = varied.placed(design_slopes(x, varied.compact))
         except NoSlope as why:
             return str(why)
         if not has_entries(D).any():
@@ -119,43 +149,51 @@ class Population:
         gradient = self.gradient(D, slope) + self.gradient(self.X, bend)
         return Sum(value, gradient, by_replicate(sums, self.moves, slope.size, len(value)))
 
-    def mean(self, X: Matrix, eta: np.ndarray, shift: np.ndarray) -> Sum:
-        """The average mean, with the row `shift` added to each row of X."""
-        eta, predictor = eta + self.predictors(shift[None], self.coef), self.model.predictor
+    def mean(self, change: Matrix, shift: np.ndarray) -> Sum:
+        """The average mean, with `change` added to X, and the row `shift` to each of its rows."""
+        predictor = self.model.predictor
+
+        def added(coefs: np.ndarray) -> np.ndarray:
+            return self.predictors(change, coefs) + self.predictors(shift[None], coefs)
+
+        eta = self.eta + added(self.coef)
         mean, slope, _ = self.derivatives(eta)
 
         def sums(some: np.ndarray) -> np.ndarray:
-            moved = eta[:, None] + self.predictors(X, some) + self.predictors(shift[None], some)
+            moved = eta[:, None] + self.predictors(self.X, some) + added(some)
             rows = moved.reshape(-1, eta.shape[1]) if predictor.loss.has_several else moved.ravel()
             means = predictor.convert(rows, "mean").reshape(*moved.shape[:2], -1)
             return np.tensordot(self.shares, means, 1)
 
-        shifted = np.tensordot(self.shares, slope, 1) @ self.owners.T * shift
+        gradient = self.gradient(self.X, slope) + self.gradient(change, slope)
+        gradient += np.tensordot(self.shares, slope, 1) @ self.owners.T * shift
         replicates = by_replicate(sums, self.moves, eta.size, mean.shape[1])
-        return Sum(self.shares @ mean, self.gradient(X, slope) + shifted, replicates)
-
-    def at_level(self, name: str, label: Any) -> tuple[Matrix, np.ndarray]:
-        X = self.design_with(name, _filled(self.frame[name], [label], len(self.eta)))
-        return X, self.eta + self.predictors(X, self.coef) - self.predictors(self.X, self.coef)
+        return Sum(self.shares @ mean, gradient, replicates)
 
     def changes(self, name: str, labels: list, additive: bool) -> Iterator[Sum | str]:
         """From the first level to each other. If `additive`, each moves every row alike."""
-        (X, eta), none = self.at_level(name, labels[0]), np.zeros(len(self.coef))
-        base, known = self.mean(X, eta, none), self.is_determined(X)
+        varied, column = Varied(self.model, self.frame, name, len(self.coef)), self.frame[name]
+        as_given, none = varied.compact(column), np.zeros(len(self.coef))
+
+        def change_to(label: Any) -> Matrix:
+            return varied.placed(varied.compact(_filled(column, [label], len(column))) - as_given)
+
+        to_base = change_to(labels[0])
+        base, known = self.mean(to_base, none), self.is_determined(self.X, to_base)
         if not additive:
-            for other, moved in (self.at_level(name, label) for label in labels[1:]):
-                determined = known and self.is_determined(other)
-                yield self.mean(other, moved, none).less(base) if determined else UNDETERMINED
+            for change in map(change_to, labels[1:]):
+                determined = known and self.is_determined(self.X, change)
+                yield self.mean(change, none).less(base) if determined else UNDETERMINED
             return
         first_row = np.zeros(len(labels), int)
-        rows = self.design_with(name, _filled(self.frame[name], labels, 1), first_row)
-        link = self.model.predictor.loss.link
-        for shift in ((dense(rows[[j]]) - dense(rows[[0]]))[0] for j in range(1, len(labels))):
+        rows = varied.placed(varied.compact(_filled(column, labels, 1), first_row))
+        link, first = self.model.predictor.loss.link, dense(rows[:1])
+        for shift in ((dense(rows[j : j + 1]) - first)[0] for j in range(1, len(labels))):
             step, steps = shift @ self.coef, (shift @ self.coef + self.moves @ shift)[:, None]
             if not (known and self.is_determined(shift[None])):
                 yield UNDETERMINED
             elif not is_separable(self.model):
-                yield self.mean(X, eta, shift).less(base)
+                yield self.mean(to_base, shift).less(base)
             elif link == "log":
                 gradient = np.expm1(step) * base.gradient + np.exp(step) * base.value[0] * shift
                 yield Sum(np.expm1(step) * base.value, gradient, np.expm1(steps) * base.replicates)

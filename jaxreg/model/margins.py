@@ -12,7 +12,7 @@ from jaxreg.constraints import Terms
 from jaxreg.data import columns as col
 from jaxreg.data.encoders import Columns, as_matrix, from_series
 from jaxreg.data.levels import factorize
-from jaxreg.data.predictors import Predictors, members_of
+from jaxreg.data.predictors import Predictors, formulas_of, members_of
 from jaxreg.errors import DataError, OptionError, listing, suggestion, warn
 from jaxreg.inference.covariance import Linear
 from jaxreg.linalg.by_predictor import main
@@ -140,7 +140,7 @@ def _of_formula(
     model: FittedModel, new: Any, chosen: list[str] | None, moves: np.ndarray
 ) -> Effects:
     encoders = [member.encoder for member in members_of(model.predictor.encoder)]
-    formulas: list[Any] = [x for x in encoders if not isinstance(x, Columns)]
+    formulas = formulas_of(model.predictor.encoder)
     columns = [x.names if isinstance(x, Columns) else x.side.columns for x in encoders]  # type: ignore[attr-defined]
     check_variables(chosen or (), names := list(dict.fromkeys(itertools.chain(*columns))))
     rows = _population(model, new, moves)

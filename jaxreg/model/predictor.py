@@ -9,7 +9,7 @@ import scipy.sparse
 
 from jaxreg.data import columns as col
 from jaxreg.data.encoders import Encoded, Encoder, from_series, terms_of
-from jaxreg.data.matrix import ModelMatrix
+from jaxreg.data.matrix import ModelMatrix, joined
 from jaxreg.data.predictors import Predictors, members_of
 from jaxreg.data.response import ResponseEncoder
 from jaxreg.data.rows import RowOptions, offsets
@@ -22,6 +22,9 @@ from jaxreg.losses.links import LINKS, Link
 from jaxreg.losses.predictions import Mean
 from jaxreg.model.absorbed import as_terms
 from jaxreg.model.kinds import KINDS
+
+DENSE_PAYS = 3
+"""Rows with an entry in one of so many columns are quicker dense, and take little more memory."""
 
 
 class NewRows(NamedTuple):
@@ -128,11 +131,10 @@ class Predictor:
         return self.encoder.intercept or bool(self.effects)
 
     def term_rows(self, X: ModelMatrix) -> Matrix:
-        """The rows over all the terms, absorbed ones included. They are dense if X is."""
-        X, ones = as_terms(X), [np.ones((len(X), 1))] * self._has_constant
-        if X.coded or scipy.sparse.issparse(X.numeric):
-            return scipy.sparse.hstack([*ones, X.sparse()], "csr")
-        return np.hstack([*ones, X.numeric])
+        """The rows over all the terms, absorbed ones included."""
+        X = joined([(as_terms(X), self._has_constant)])
+        is_wide = X.width > DENSE_PAYS * (X.numeric.shape[1] + len(X.coded))
+        return X.sparse() if is_wide or scipy.sparse.issparse(X.numeric) else X.dense()
 
     def eta(self, rows: NewRows) -> np.ndarray:
         """Shape (rows,) or, for several predictors, (rows, predictors)."""

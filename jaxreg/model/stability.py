@@ -1,14 +1,12 @@
 """How far new rows have moved from the training rows: the population stability index (PSI)."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, chndtr, chndtrinc
 
 from jaxreg.data import columns as col
 from jaxreg.data.encoders import Columns, Encoder
-from jaxreg.data.predictors import members_of
+from jaxreg.data.predictors import formulas_of, members_of
 from jaxreg.data.rows import RowOptions
 from jaxreg.intervals.wald import critical
 from jaxreg.linalg.matrices import indicators
@@ -41,10 +39,7 @@ def columns_in(encoder: Encoder, frame: pd.DataFrame) -> dict[str, pd.Series]:
 def bins_of(
     encoder: Encoder, columns: dict[str, pd.Series], weights: np.ndarray
 ) -> dict[str, Bins]:
-    formulas: list[Any] = [
-        x.encoder for x in members_of(encoder) if not isinstance(x.encoder, Columns)
-    ]
-    factors = {name for formula in formulas for name in formula.side.coded}
+    factors = {name for formula in formulas_of(encoder) for name in formula.side.coded}
     return {name: Bins.of(column, weights, name in factors) for name, column in columns.items()}
 
 

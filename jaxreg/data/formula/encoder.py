@@ -106,6 +106,16 @@ class Formula:
         pairs = ((x, part.borrowed or {}) for part in parts for x in part.side.expressions)
         return [x.text for x, borrowed in pairs if not is_row_wise(x, borrowed)]
 
+    def terms_with(self, column: str) -> "Formula":
+        """The encoder of only the terms that use a column. They keep their places in the matrix."""
+        pieces = {
+            term: own
+            for term, own in self.layout.pieces.items()
+            if any(column in part.names("column") for part in term.parts)
+        }
+        side, layout = Side(tuple(pieces), self.intercept), replace(self.layout, pieces=pieces)
+        return replace(self, side=side, layout=layout, absorber=None)
+
     def encode(self, data: Any, reasons: Reasons | None = None) -> Encoded:
         """`reasons` is told why each missing row is missing."""
         if self._not_row_wise:
