@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
-from scipy.special import expit, logit
+from scipy.special import logit
 
-from jaxreg.model.metrics import ROUNDING
+from jaxreg.model.ranking import ROUNDING
 from jaxreg.model.scores import LEAST_CHANCE
 from jaxreg.runtime.backend import Array
 
@@ -20,6 +20,9 @@ MAX_STEPS = 25
 """Newton's method takes about five. It never ends if the predictions separate the outcomes."""
 TOLERANCE = 1e-6
 """Of the last step. What is left is its square."""
+SAFE_STEP = 1.0
+"""A Newton step that moves no `eta` by more than this lowers the loss, since the variance then
+changes by a factor of e at most. Only a longer one needs a line search."""
 FLAT = 1e-9
 """Predictions whose variance is below this share of their mean square are all the same."""
 
@@ -32,7 +35,12 @@ class Family(NamedTuple):
     variance: Callable[[Array], Array]
 
 
-EVENTS = Family(lambda eta: np.logaddexp(0, eta), expit, lambda mean: mean * (1 - mean))
+def _expit(eta: Array) -> Array:
+    """NumPy's `exp` is vectorised, and SciPy's `expit` is not."""
+    return 1 / (1 + np.exp(-eta))
+
+
+EVENTS = Family(lambda eta: np.logaddexp(0, eta), _expit, lambda mean: mean * (1 - mean))
 AMOUNTS = Family(np.exp, np.exp, np.positive)
 REALS = Family(lambda eta: eta**2 / 2, np.positive, np.ones_like)
 
@@ -96,10 +104,14 @@ def _regression(
     family: Family, X: np.ndarray, y: np.ndarray, offset: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
     """The coefficients of X, shape (columns, rows), by Newton's method; NaN if none are finite."""
-    coef, eta = np.zeros(len(X)), offset
-    value = shares @ (family.cumulant(eta) - y * eta)
+    coef, reach = np.zeros(len(X)), np.abs(X).max(axis=1)
+
+    def loss(coef: np.ndarray) -> float:
+        eta = offset + coef @ X
+        return shares @ (family.cumulant(eta) - y * eta)
+
     for _ in range(MAX_STEPS):
-        mean = family.mean(eta)
+        mean = family.mean(offset + coef @ X)
         curvature, residuals = shares * family.variance(mean), shares * (y - mean)
         hessian, gradient = (X * curvature) @ X.T, X @ residuals
         if not np.linalg.det(hessian) > FLAT * np.diag(hessian).prod():
@@ -107,11 +119,7 @@ def _regression(
         step = np.linalg.solve(hessian, gradient)
         if family is REALS or np.abs(step).max() < TOLERANCE:
             return coef + step
-        while True:
-            eta = offset + (coef + step) @ X
-            tried = shares @ (family.cumulant(eta) - y * eta)
-            if tried <= value or not TOLERANCE < np.abs(step).max() < np.inf:
-                break
+        while SAFE_STEP < reach @ np.abs(step) < np.inf and not loss(coef + step) <= loss(coef):
             step /= 2
-        coef, value = coef + step, tried
+        coef = coef + step
     return np.full(len(X), np.nan)

@@ -1,11 +1,14 @@
 """Measures of predictions on held-out rows, for many weightings of those rows at once."""
 
+import functools
 from collections.abc import Mapping
 from typing import Protocol
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
+
+from jaxreg.model.ranking import Ranking, rest_of
 
 METRICS = {
     "mean": ("rmse", "r_squared"),
@@ -22,8 +25,6 @@ AVERAGED = ("deviance", "loss", "nll", "log_loss", "brier", "accuracy")
 """The columns whose means are metrics."""
 OF_CLASS = "probability~"
 """Starts the name of the column with a class's probability."""
-ROUNDING = 1e-12
-"""The relative error of a sum of weights."""
 TOP_SHARE = 0.1
 """The lift is that of this share of the exposure, with the highest predictions."""
 
@@ -64,41 +65,6 @@ def predicted(scores: pd.DataFrame) -> np.ndarray:
     return (values / scores.get("exposure", 1)).to_numpy(np.float32).astype(float)
 
 
-def _rest(total: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """The weight that is left without each unit, or NaN if the unit has it all."""
-    return np.where(total - held > ROUNDING * total, total - held, np.nan)
-
-
-class Ranking:
-    """Rows from the highest score down, grouped at the corners of their ROC or Lorenz curve."""
-
-    def __init__(self, y: np.ndarray, score: np.ndarray, base: np.ndarray | None = None) -> None:
-        """The curve has the share of `y` against that of the `base`: by default, non-events."""
-        self.sides = y, 1 - y if base is None else base
-        tie = np.unique(-score, return_inverse=True)[1]
-        rises, runs = (np.bincount(tie, side) > 0 for side in self.sides)
-        # Neighbours of one class lie on a straight part of the curve. Group 0 is its empty start.
-        corner = np.diff(rises) | np.diff(runs) | (rises & runs)[1:]
-        self.group = np.cumsum(np.r_[True, corner])[tie]
-        self.tallies = [csr_array((side, (self.group, np.arange(len(y))))) for side in self.sides]
-
-    def curve(self, weights: np.ndarray) -> list[np.ndarray]:
-        """The shares of `y` and of the base above each corner, for each column of weights."""
-        sums = [np.cumsum(tally @ weights, axis=0) for tally in self.tallies]
-        return [part / part[-1] for part in sums]
-
-    def area_changes(self, weights: np.ndarray, units: csr_array) -> np.ndarray:
-        """As in `Measure.changes`, from the means of DeLong's placement values on each side."""
-        (events, others), at = self.curve(weights), self.group
-        placements = 1 - (others[at] + others[at - 1]) / 2, (events[at] + events[at - 1]) / 2
-        found = np.zeros(units.shape[0])
-        for side, values in zip(self.sides, placements):
-            total, held = weights @ side, units @ side
-            centred = side * (values - (weights * side) @ values / total)
-            found -= units @ centred / _rest(total, held)
-        return found
-
-
 def lorenz(scores: pd.DataFrame) -> Ranking:
     return Ranking(scores["y"].to_numpy(float), predicted(scores), scores["exposure"].to_numpy())
 
@@ -107,37 +73,36 @@ class Metrics:
     """A `Measure` with each metric that the columns of `scores` allow."""
 
     def __init__(self, scores: pd.DataFrame) -> None:
-        y, self.ranking = scores["y"], None
-        rows = {name: scores[name] for name in AVERAGED if name in scores}
+        column = functools.cache(lambda name: scores[name].to_numpy(float))
+        y, self.ranking = column("y"), None
+        rows = {name: column(name) for name in AVERAGED if name in scores}
         if "probability" in scores:
             # A share stands for events and non-events in that proportion, as in the other metrics.
-            event, chance = scores["event"], scores["probability"]
+            event, chance = column("event"), column("probability")
             rows["brier"] = event * (1 - chance) ** 2 + (1 - event) * chance**2
         if "mean" in scores:
             centred = y - y.mean()
-            rows |= {"error": (y - scores["mean"]) ** 2, "y": centred, "y squared": centred**2}
+            rows |= {"error": (y - column("mean")) ** 2, "y": centred, "y squared": centred**2}
         if "event" in scores:
-            self.ranking = Ranking(scores["event"].to_numpy(float), scores["eta"].to_numpy())
+            self.ranking = Ranking(column("event"), column("eta"))
         self.lorenz = lorenz(scores) if "exposure" in scores else None
         self.names, self.rows = list(rows), np.array([*rows.values(), np.ones(len(y))], float)
 
     def __call__(self, weights: np.ndarray) -> dict[str, np.ndarray]:
         found = self._of_sums(self.rows @ weights)
         if self.ranking is not None:
-            events, others = self.ranking.curve(weights)
-            found["auc"] = np.trapezoid(events, others, axis=0)
-            found["ks"] = np.abs(events - others).max(axis=0)
+            curves = self.ranking.curves(weights)
+            found["auc"], found["ks"] = curves.area, curves.widest_gap()
         if self.lorenz is not None:
-            amounts, exposure = self.lorenz.curve(weights)
-            found["gini"] = 2 * np.trapezoid(amounts, exposure, axis=0) - 1
-            tops = [np.interp(TOP_SHARE, x, y) for x, y in zip(exposure.T, amounts.T)]
-            found["lift"] = np.array(tops) / TOP_SHARE
+            curves = self.lorenz.curves(weights)
+            found["gini"] = 2 * curves.area - 1
+            found["lift"] = curves.height_at(TOP_SHARE) / TOP_SHARE
         return found
 
     def changes(self, weights: np.ndarray, units: csr_array) -> dict[str, np.ndarray]:
         sums = self.rows @ weights[:, None]
         held = (units @ self.rows.T).T
-        rest = np.vstack([(sums - held)[:-1], _rest(sums[-1], held[-1])])
+        rest = np.vstack([(sums - held)[:-1], rest_of(sums[-1], held[-1])])
         whole, without = self._of_sums(sums), self._of_sums(rest)
         found = {name: without[name] - whole[name] for name in whole}
         if self.ranking is not None:

@@ -90,7 +90,7 @@ def optimism(
 
 def _gaps(loss: Loss, scores: pd.DataFrame, weights: np.ndarray) -> dict[str, float]:
     """Each metric under the first column of weights, less that under the second."""
-    if not (used := weights.any(axis=1)).any():
+    if not (used := weights[:, 1] > 0).any():
         return {}
     if not used.all():
         scores, weights = scores[used], weights[used]

@@ -12,7 +12,7 @@ from jaxreg.errors import DataError, OptionError, warn
 from jaxreg.model import held_out
 from jaxreg.model.fit import Fit, model_of
 from jaxreg.model.held_out import Roles, shared_rows
-from jaxreg.model.metrics import Ranking
+from jaxreg.model.ranking import Ranking
 from jaxreg.model.scores import has_events
 
 
@@ -62,8 +62,7 @@ def read_outcomes(events: Any, score: Any, weights: Any, event: Any, column: str
 
 
 def _auc(y: np.ndarray, score: np.ndarray, weights: np.ndarray) -> float:
-    hits, alarms = Ranking(y, score).curve(weights)
-    return float(np.trapezoid(hits, alarms))
+    return float(Ranking(y, score).curves(weights[:, None]).area[0])
 
 
 def _of_fit(fit: Fit, test: Any, weights: Any, column: str) -> Outcomes:

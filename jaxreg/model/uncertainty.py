@@ -144,10 +144,12 @@ def intervals(
     # Trials that come from a rounded share are not quite whole.
     whole = rows.frequency if clusters else np.maximum(rows.frequency.round(), 1)
     scheme, each = counting_scheme("pairs", whole, clusters), rows.totals / whole
-    streams = draws.streams(seed, np.arange(n_replicates))
+    streams, is_weighted = draws.streams(seed, np.arange(n_replicates)), (each != 1).any()
 
     def chunk(run: slice) -> list[np.ndarray]:
-        weights = drawn_counts(scheme, streams[run], len(each)) * each[:, None]
+        weights = drawn_counts(scheme, streams[run], len(each)).astype(float)
+        if is_weighted:
+            weights *= each[:, None]
         return [segment.values(weights[segment.places]) for segment in segments]
 
     replicates = zip(*in_parallel(chunk, blocks(n_replicates, LANES)))

@@ -153,7 +153,9 @@ def measured(
         part = rows.take(chosen)
         measure = Figures(loss, part.table, part.totals)
         figures = [Figure(name, metric) for metric in measure(part.totals[:, None])]
-        segments.append(Segment(chosen, part, {name: measure}, figures))
+        # A slice spares each replicate a copy of its weights.
+        where = slice(None) if len(chosen) == len(rows.weights) else chosen
+        segments.append(Segment(where, part, {name: measure}, figures))
     index = pd.Index([figure.metric for figure in segments[0].figures], name="metric")
     found = intervals(rows, segments, tail, n_replicates, seed)
     tables = {x: pd.DataFrame(y, index, list(LIMITS)) for x, y in zip(places, found)}

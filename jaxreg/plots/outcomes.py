@@ -10,8 +10,8 @@ from jaxreg.errors import OptionError, check_choice
 from jaxreg.model import metrics
 from jaxreg.model.fit import Fit, model_of
 from jaxreg.model.held_out import Roles, SharedRows, fitted_rows, score, shared_rows
-from jaxreg.model.metrics import Ranking
 from jaxreg.model.outcomes import read_outcomes
+from jaxreg.model.ranking import Ranking
 from jaxreg.model.scores import has_amounts
 from jaxreg.model.validation import ALL, Validation, of_all
 from jaxreg.plots.axes import GUIDE, MAX_POINTS, literal, name_places, new_axes
