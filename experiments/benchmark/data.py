@@ -28,10 +28,14 @@ class Case(NamedTuple):
         return {"loss": self.loss, "constraints": constraints, "penalty": penalty}
 
 
-def simulate(loss, n, p, seed=0):
-    """Columns with a correlation of 0.5 between neighbours, and unlike means and scales."""
+def simulate(loss, n, p, seed=0, heavy_tails=False):
+    """Columns with a correlation of 0.5 between neighbours, and unlike means and scales.
+
+    With `heavy_tails` they are mixed from t variables with 2 degrees of freedom, which have no
+    variance. A Poisson mean then levels off for the remote rows, whose counts would overflow.
+    """
     random = np.random.default_rng([seed, p])
-    X = random.standard_normal((n, p))
+    X = random.standard_t(2, (n, p)) if heavy_tails else random.standard_normal((n, p))
     lags = np.abs(np.subtract.outer(np.arange(p), np.arange(p)))
     root = np.linalg.cholesky(0.5**lags)
     coef = random.standard_normal(p)
@@ -43,15 +47,15 @@ def simulate(loss, n, p, seed=0):
     if loss == "logistic":
         y = random.random(n) < 1 / (1 + np.exp(1 - eta))
     elif loss == "poisson":
-        y = random.poisson(np.exp(0.2 + eta / 2))
+        y = random.poisson(np.exp(0.2 + eta.clip(-8, 8) / 2))
     else:
         y = 3 + eta + (random.standard_normal(n) if loss == "squared" else random.standard_t(3, n))
     return Case(X, y.astype(float), loss)
 
 
-def constrained(n, p):
+def constrained(n, p, heavy_tails=False):
     """A logistic case in which three chains of four lags have signs."""
-    return simulate("logistic", n, p)._replace(
+    return simulate("logistic", n, p, heavy_tails=heavy_tails)._replace(
         chains=tuple((range(first, first + 4), sign) for first, sign in ((0, 1), (4, -1), (8, 1)))
     )
 

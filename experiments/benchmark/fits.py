@@ -1,6 +1,7 @@
 """Single fits: large ones against the fastest peer, and small ones against statsmodels."""
 
 import functools
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -8,14 +9,17 @@ import pandas as pd
 from experiments.benchmark import data, timing
 
 TRIAL_ROWS = 30_000
+LOSSES, HEAVY = ("squared", "logistic", "poisson", "constrained"), "heavy tails, "
 
 
 def jobs(seed):
     found = {}
     fresh = data.fresh_shape(seed, (100_000, 600_000), (15, 120))
-    for label, (n, p) in (("", (1_000_000, 50)), ("", (100_000, 300)), ("fresh ", fresh)):
-        for loss in ("squared", "logistic", "poisson", "constrained"):
-            found[f"{label}{loss} {n:,} x {p}"] = functools.partial(large, loss, n, p)
+    fixed = (1_000_000, 50), (100_000, 300)
+    for label, shapes in {"": fixed, "fresh ": [fresh], HEAVY: fixed}.items():
+        for (n, p), loss in itertools.product(shapes, LOSSES):
+            job = functools.partial(large, loss, n, p, label == HEAVY)
+            found[f"{label}{loss} {n:,} x {p}"] = job
     found["logistic with errors 10,000 x 20"] = functools.partial(small, 10_000, 20, False)
     found["logistic with errors 200 x 4, formula"] = functools.partial(small, 200, 4, True)
     return found
@@ -38,10 +42,11 @@ def accurate_calls(case, candidates):
     return calls, min(errors)
 
 
-def large(loss, n, p):
+def large(loss, n, p, heavy_tails):
     import jaxreg
 
-    case = data.constrained(n, p) if loss == "constrained" else data.simulate(loss, n, p)
+    make = data.constrained if loss == "constrained" else functools.partial(data.simulate, loss)
+    case = make(n, p, heavy_tails=heavy_tails)
     seconds, row = timing.ours(lambda: jaxreg.fit(case.X, case.y, **case.options()).coef)
 
     from experiments.benchmark import peers  # after the peak memory has been read

@@ -27,6 +27,7 @@ from jaxreg.linalg.matrices import (
     scale_rows,
 )
 from jaxreg.strategy.choice import PERFECT_FIT
+from jaxreg.strategy.conditioning import sparing_stride
 from jaxreg.strategy.rank import null_space
 
 FAR = 40
@@ -35,6 +36,8 @@ LEVELLED_OFF = 1e-6
 """A row with less than this share of the dispersion left to gain is saturated."""
 MAYBE_SATURATED = 1e-4
 """A saturated row's curvature is about what it has left to gain, so it is below this share."""
+LEAST_STRIDE = 8
+"""A Gram matrix of more than one row in so many costs as much as a pass over them all."""
 NO_SLOPE = 1e-9
 """A slope that has fallen to this share of what it was has levelled off."""
 NOISE_COLUMN = 1e-10
@@ -125,8 +128,10 @@ def find_separation(
         return None
     if optimum.loss.has_several:
         return _of_several(optimum, partitions)
-    terms = optimum.terms
     at_start = minimum.least_dispersion / PERFECT_FIT
+    if _some_rows_pin_all(optimum, at_start):
+        return None
+    terms = optimum.terms
     dispersion = float(np.fmax(derivatives.dispersion(problem, terms), at_start))
     pieces = blocks(problem.n_rows, CACHE_CELLS)
     least = min(np.fmin.reduce(np.abs(terms.curvature[x]) * problem.weights[x]) for x in pieces)
@@ -136,6 +141,19 @@ def find_separation(
     if not sides.any():
         return None
     return _by_levels(optimum, partitions()) or _by_program(optimum, sides)
+
+
+def _some_rows_pin_all(optimum: SolvedProblem, at_start: float) -> bool:
+    """Whether a few of many dense rows, far from saturated, already leave no direction free."""
+    problem = optimum.problem
+    stride = sparing_stride(problem.n_rows, problem.n_coef)
+    if stride < LEAST_STRIDE or not problem.design.is_dense:
+        return False
+    some = problem.take(slice(None, None, stride))
+    terms = some.terms(some.eta(optimum.coef))
+    dispersion = np.fmax(derivatives.dispersion(some, terms), at_start)
+    is_curved = np.abs(terms.curvature) * some.weights >= MAYBE_SATURATED * dispersion
+    return not unpinned(some, optimum.column_norms, is_curved).size
 
 
 def running_directions(solved: SolvedProblem, problem: Problem, coef: np.ndarray) -> Directions:

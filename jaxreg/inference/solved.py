@@ -350,10 +350,11 @@ class SolvedProblem:
     @cached_property
     def column_norms(self) -> np.ndarray:
         """With 1 for a column of zeros."""
-        design = self.problem.design
-        squares = (
-            design.column_squares() if design.is_dense else self.unweighted_gram.main_diagonal()
-        )
+        design, squares = self.problem.design, self.working.squares
+        if squares is None:
+            squares = (
+                design.column_squares() if design.is_dense else self.unweighted_gram.main_diagonal()
+            )
         return np.sqrt(np.where(squares > 0, squares, 1))
 
     def at(self, problem: Problem, minimum: Minimum) -> "SolvedProblem":

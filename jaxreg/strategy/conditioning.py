@@ -43,6 +43,8 @@ class WorkingDesign(NamedTuple):
     """Only for the squared loss."""
     penalized: np.ndarray | None = None
     """Whether a penalty holds each term, if it holds any."""
+    squares: np.ndarray | None = None
+    """The design's `column_squares`, if making it has shown them."""
 
 
 def condition(
@@ -86,10 +88,10 @@ def condition(
 
     if target is not None:
         plain = plain._replace(moments=(moments := _moments(fill, design, shares, target)))
-        grams = iter([moments.hessian.corner / 2])
+        grams = iter([_Gram.of(moments.hessian.corner / 2)])
     else:
         squares = design.over_blocks(lambda rows: column_squares(fill(rows)), cache_height(p))
-        grams = _grams(X, shares, squares)
+        plain, grams = plain._replace(squares=squares), _grams(X, shares, squares)
     free = ~none if penalized is None else ~penalized
     mixed = free if ridge is None else free | (ridge > 0)
     if ridge is not None and not mixed[intercept:].any():
@@ -152,21 +154,35 @@ def _moments(
     return Moments(Bordered.of(2 * gram), 2 * cross, 2 * total)
 
 
-def _grams(X: np.ndarray, shares: np.ndarray, squares: np.ndarray) -> Iterator[np.ndarray]:
+class _Gram(NamedTuple):
+    matrix: np.ndarray
+    norms: np.ndarray
+    """What its columns are judged against."""
+
+    @classmethod
+    def of(cls, matrix: np.ndarray, least_squares: np.ndarray | float = 0.0) -> "_Gram":
+        return cls(matrix, np.sqrt(np.maximum(np.diag(matrix), least_squares)))
+
+
+def _grams(X: np.ndarray, shares: np.ndarray, squares: np.ndarray) -> Iterator[_Gram]:
     """Gram matrices, the cheaper first. If any is well conditioned, so is X."""
-    stride = len(X) // max(8192, 16 * X.shape[1])
-    if stride > 1:
+    stride = sparing_stride(*X.shape)
+    if stride > 1 and shares.max() <= 100 * shares.min():
         part = Dense(X[::stride]).gram(shares[::stride] / shares[::stride].sum()).corner
-        # Some rows speak for all only if the others hold no outlier, in a column or in weight.
-        if (squares / len(X) <= 10 * np.diag(part)).all() and shares.max() <= 100 * shares.min():
-            yield part
-    yield Dense(X).gram(shares).corner
+        # The other rows may hold outliers, which lengthen columns without setting them apart.
+        yield _Gram.of(part, squares / len(X) / 10)
+    yield _Gram.of(Dense(X).gram(shares).corner)
 
 
-def _well_conditioned(gram: np.ndarray, shift: np.ndarray, tolerance: np.ndarray) -> bool:
-    norms = np.sqrt(np.diag(gram))
+def sparing_stride(n_rows: int, n_columns: int) -> int:
+    """A step that leaves enough rows to show that the columns are independent."""
+    return n_rows // max(8192, 16 * n_columns)
+
+
+def _well_conditioned(gram: _Gram, shift: np.ndarray, tolerance: np.ndarray) -> bool:
+    matrix, norms = gram
     varied = bool((norms > CLEAR * tolerance * np.abs(shift)).all())
-    return varied and exceeds(gram / np.outer(norms, norms), WELL_CONDITIONED)
+    return varied and exceeds(matrix / np.outer(norms, norms), WELL_CONDITIONED)
 
 
 def _triangle(X: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -100,3 +100,29 @@ def test_rare_flags_and_rare_events_always_converge(seed):
     model = sm.GLM(y * 1, sm.add_constant(X), family)
     step = np.linalg.solve(model.hessian(fit.coef.to_numpy()), model.score(fit.coef.to_numpy()))
     assert_within(step, 0, fit.se, 1e-6)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_heavy_tailed_columns_leave_a_fit_as_accurate(seed):
+    X, _, random = many_rows()
+    X = np.exp(X) if seed % 4 < 2 else X / random.random(X.shape) ** random.uniform(0.4, 0.9)
+    eta = X @ (random.normal(0, 0.05, 40) * random.random(40) ** 3)
+    events = random.random(len(X)) < expit(eta)
+    y, loss = (
+        (random.poisson(np.exp(eta.clip(-2, 2))), "poisson") if seed % 2 else (events, "logistic")
+    )
+    fit = jaxreg.fit(X, y * 1, loss=loss, cov_type="classical")
+    X = sm.add_constant(X)
+    mean = (np.exp if seed % 2 else expit)(X @ fit.coef.to_numpy())
+    hessian = X.T * (mean if seed % 2 else mean * (1 - mean)) @ X
+    assert_within(np.linalg.solve(hessian, (y - mean) @ X), 0, fit.se, 1e-6)
+
+
+@quietly
+def test_columns_that_only_an_outlier_makes_alike_keep_their_digits():
+    X, eta, random = many_rows()
+    X[1, :2] = 1e9
+    y = random.poisson(np.exp(eta / 4))
+    mixed = np.c_[X[:, 0] - X[:, 1], X[:, 1:]]
+    fit, expected = (jaxreg.fit(x, y, loss="poisson", cov_type="classical") for x in (X, mixed))
+    assert fit.se["x0"] == pytest.approx(expected.se["x0"], rel=1e-6)
