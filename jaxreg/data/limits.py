@@ -13,6 +13,8 @@ MAX_COLUMNS = 5_000
 MAX_CELLS = 2_000_000_000
 """Of a formula's numeric columns. A factor takes a code a row, however many levels it has."""
 MAX_ARRAY_COLUMNS = 20_000
+MAX_TABLE_CELLS = 500_000_000
+"""Of a table of results for each row, which then takes 4 GB."""
 
 
 class TermSize(NamedTuple):

@@ -11,6 +11,15 @@ if TYPE_CHECKING:  # A fit of dense arrays need not wait for this import.
     from scipy.sparse import csr_array
 
 
+class NewLevels(NamedTuple):
+    """Where a shrunk factor has a level that the fit lacked, a term's own values are 0."""
+
+    values: np.ndarray
+    """Shape (rows,): what they would have been there, and 0 in the other rows."""
+    codes: np.ndarray
+    """Shape (rows,): the same number in the rows that have the same new levels."""
+
+
 class Coded(NamedTuple):
     """A term that holds a factor. Row i adds values[i] * coding[codes[i]] to the matrix."""
 
@@ -24,9 +33,7 @@ class Coded(NamedTuple):
     """Shape (levels, width), over all the columns of the matrix."""
     levels: Sequence[Any]
     """A label for each code, for messages."""
-    unseen: np.ndarray | None = None
-    """Shape (rows,). Where a shrunk factor has a new level, `values` is 0, and this is what it
-    would have been."""
+    new_levels: NewLevels | None = None
 
     def widened(self, first: int, width: int) -> "Coded":
         """The same term in a wider matrix, in which its old columns start at `first`."""
@@ -107,20 +114,29 @@ class ModelMatrix:
             part._replace(
                 codes=taken[id(part.codes)],
                 values=None if part.values is None else part.values[rows],
-                unseen=None if part.unseen is None else part.unseen[rows],
+                new_levels=part.new_levels and NewLevels(*(x[rows] for x in part.new_levels)),
             )
             for part in self.coded
         )
         absorbed = tuple(part._replace(codes=part.codes[rows]) for part in self.absorbed)
         return replace(self, numeric=self.numeric[rows], coded=coded, absorbed=absorbed)
 
-    def unseen_variances(self, variances: np.ndarray) -> np.ndarray:
-        """What new levels add to each row's variance, given that of an effect in each column."""
-        found = np.zeros(len(self))
+    def of_new_levels(self) -> "tuple[csr_array, np.ndarray]":
+        """The columns that new shrunk levels would have, and one of the term's own for each."""
+        from scipy.sparse import csr_array
+
+        entries = [(np.zeros(0), np.zeros(0, int), np.zeros(0, int))]
         for part in self.coded:
-            if part.unseen is not None:
-                found += part.unseen**2 * (part.coding.power(2) @ variances).take(part.codes)
-        return found
+            if (new := part.new_levels) is not None:
+                rows = np.flatnonzero(new.values)
+                cells = part.coding[part.codes[rows]].tocoo()
+                rows = rows[cells.row]
+                keys = new.codes[rows] * self.width + cells.col
+                entries.append((cells.data * new.values[rows], rows, keys))
+        values, rows, keys = map(np.concatenate, zip(*entries))
+        distinct, columns = np.unique(keys, return_inverse=True)
+        design = csr_array((values, (rows, columns)), (len(self), len(distinct)))
+        return design, distinct % self.width
 
     def __matmul__(self, coef: np.ndarray) -> np.ndarray:
         """The product with coefficients of shape (width,) or (width, k)."""

@@ -1,6 +1,6 @@
 """`Bootstrap`: the replicates of a fit, and the errors and intervals that they give."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,25 +10,25 @@ import pandas as pd
 
 from jaxreg.constraints import Terms
 from jaxreg.errors import OptionError, check_choice, check_count, listing, warn
+from jaxreg.inference.covariance import Linear
 from jaxreg.inference.joint_tests import Test
 from jaxreg.intervals import replicated
 from jaxreg.intervals.methods import Resampled, Targets
-from jaxreg.linalg.matrices import has_entries
-from jaxreg.model import distributions, hypotheses, limits, margins, predictions, targets, unseen
+from jaxreg.model import hypotheses, limits, margins, new_outcomes, targets
 from jaxreg.model.fitted import FittedModel
 from jaxreg.model.functions import Function
 from jaxreg.model.optimism import optimism
-from jaxreg.model.predictor import NewRows
+from jaxreg.model.outputs import Outputs, confidence_table, runs
 from jaxreg.model.reporting import BootstrapFindings, bootstrap_summary
 from jaxreg.model.scheme_choice import chosen_scheme
 from jaxreg.model.summary import Summary
+from jaxreg.model.targets import Interval
 from jaxreg.resampling.diagnosis import redraw
 from jaxreg.resampling.local import LocalProblem
 from jaxreg.resampling.minima import solve_replicates
 from jaxreg.resampling.preparation import Choices
 from jaxreg.resampling.refits import STATUSES, Refits, joined
 from jaxreg.resampling.schemes import Draw
-from jaxreg.resampling.wild_test import flipping, wild_test
 from jaxreg.runtime import draws
 from jaxreg.runtime.backend import float64
 from jaxreg.runtime.devices import describe, find_devices
@@ -55,10 +55,6 @@ def resample(
     local = LocalProblem(training.solved, prepared, training.spec.partitions)
     refits = solve_replicates(local, seed, np.arange(n_replicates), devices)
     return Bootstrap(fit, seed, describe(devices), model, local, refits, device)._warned()
-
-
-def _spelt(method: str) -> str:
-    return method.lower().replace("studentised", "studentized")
 
 
 def _check_size(option: str, n_more: Any, n_done: int, model: FittedModel) -> int:
@@ -165,7 +161,7 @@ class Bootstrap:
     def _p_values(self, method: str) -> pd.Series:
         found = np.zeros(len(self._model.estimable))
         if self._model.is_ordinary:
-            found = self._resampled.p_values(self._coefficients, _spelt(method))
+            found = self._resampled.p_values(self._coefficients, targets.spelt(method))
         return self._model.where_testable(found, "p_value")
 
     @float64()
@@ -175,18 +171,8 @@ class Bootstrap:
 
         It has as many replicates as this bootstrap, and its clusters or blocks.
         """
-        prepared, solved = self._local.prepared, self._local.solved
-        stated = hypotheses.stated(self._model, equations)
-        if has_entries(stated.slopes[:, self._model.in_priors()]).any():
-            raise OptionError(
-                "A wild bootstrap cannot allow for the bias of s(...) or shrunk(...). Use the "
-                "fit's test or anova."
-            )
-        hypotheses.require_no_lasso(solved)
-        clusters, weights = flipping(prepared, solved)
         streams = draws.streams(self.seed, np.arange(self.n_replicates))
-        null = hypotheses.restricted(solved, stated)
-        return hypotheses.checked(self._model, wild_test(null, stated, clusters, weights, streams))
+        return hypotheses.by_wild_bootstrap(self._model, self._local, equations, streams)
 
     @property
     @float64()
@@ -227,36 +213,8 @@ class Bootstrap:
         )
         return replace(self, _refits=joined([self._refits, more]))._warned()
 
-    def _limits(
-        self,
-        chosen: Targets,
-        level: float,
-        method: str,
-        side: str,
-        simultaneous: bool,
-        ranges: np.ndarray | None = None,
-        by_default: Callable[[float], np.ndarray] | None = None,
-    ) -> np.ndarray:
-        """`by_default` gives the limits at a tail, for targets that are not linear."""
-        tail, method, estimate = limits.tail_of(level, side), _spelt(method), chosen.linear.estimate
-        if method == "auto" and self._model.inference.shrinks:
-            warn(
-                f'{limits.SHRUNKEN} method="percentile" gives the spread of the shrunken estimates.'
-            )
-            return np.full((2, len(estimate)), np.nan)
-        if method != "auto" and self._model.inference.boundary and not self._model.is_ordinary:
-            warn(f"Near a constraint the {method} interval can cover far less than it claims.")
-        if simultaneous:
-            tail = self._resampled.simultaneous_tail(chosen, level, side, method)
-        if method == "auto" and by_default is not None:
-            found = by_default(tail)
-        else:
-            found = self._resampled.limits(chosen, tail, method)
-        if method != "auto":
-            return limits.finish(found, estimate, side, None)
-        return self._model.without_withheld(
-            chosen.linear, limits.finish(found, estimate, side, ranges)
-        )
+    def _limits(self, chosen: Targets, asked: Interval, *more: Any) -> np.ndarray:
+        return targets.limits_of(self._model, self._resampled, chosen, asked, *more)
 
     @float64()
     def conf_int(
@@ -282,7 +240,7 @@ class Bootstrap:
         if terms is not None:
             places = Terms(names).positions(np.atleast_1d(terms).tolist(), "conf_int")
         chosen, ranges = self._coefficients.take(places), edge and edge.ranges[:, places]
-        found = self._limits(chosen, level, method, side, simultaneous, ranges)
+        found = self._limits(chosen, Interval(level, method, side, simultaneous), ranges)
         return limits.as_frame(found, names[places])
 
     @float64()
@@ -298,7 +256,8 @@ class Bootstrap:
         """The estimate and interval of `function(coef)`, which gives a number or several."""
         index = pd.Series(function(self._model.coef)).index
         read = Function(function, self._model, self._resampled, self._coefficients)
-        found = self._limits(read.targets, level, method, side, simultaneous, None, read.limits)
+        asked = Interval(level, method, side, simultaneous)
+        found = self._limits(read.targets, asked, None, read.limits)
         return limits.with_estimate(read.linear.estimate, found, index)
 
     @float64()
@@ -315,7 +274,7 @@ class Bootstrap:
         moves = refits.coef - self._local.solved.coef
         labels, linear, values = margins.effects(self._model, new, variables, moves)
         chosen = targets.of_values(linear, values, resampled)
-        found = self._limits(chosen, level, method, "both", False)
+        found = self._limits(chosen, Interval(level, method))
         return limits.effect_table(
             labels, linear.estimate, resampled.standard_errors(chosen), found
         )
@@ -339,35 +298,21 @@ class Bootstrap:
         if kind == "probabilities" and not predictor.loss.classes:
             raise OptionError('kind="probabilities" is for several classes. Use "mean".')
         rows = predictor.read(new, kind, offset, exposure)
-        if predictor.loss.has_several:
-            outputs = distributions.Outputs(predictor, kind)
-            ends = np.full((2, len(rows.X), len(outputs.labels)), np.nan)
-            size = rows.offset.size * len(predictor.names) if simultaneous else self._run_size
-            for part, etas in distributions.runs(self._model, rows, size):
-                chosen = targets.of_outputs(outputs, etas, self._resampled)
-                found = self._limits(chosen, level, method, side, simultaneous)
-                ends[:, part] = found.reshape(2, -1, len(part)).mT
-            ends = unseen.widened(self._model, rows, ends, limits.tail_of(level, side), outputs)
-            return outputs.table(self._model, rows, ends)
-        ends, side = (
-            np.full((2, len(rows.X)), np.nan),
-            predictions.side_of_eta(predictor, kind, side),
-        )
-        for part, chosen in self._of_rows(rows, len(rows.X) if simultaneous else None):
-            ends[:, part] = self._limits(chosen, level, method, side, simultaneous)
-        ends = unseen.widened(self._model, rows, ends, limits.tail_of(level, side))
-        return predictions.converted(predictor, rows, kind, ends)
+        outputs, tail = Outputs(predictor, kind), limits.tail_of(level, side)
+        if outputs.fall:
+            side = {"lower": "upper", "upper": "lower"}.get(side, side)
+        asked = Interval(level, method, side, simultaneous)
+
+        def limits_of(etas: list[Linear]) -> np.ndarray:
+            return self._limits(targets.of_outputs(outputs, etas, self._resampled), asked)
+
+        size = len(rows.X) * len(predictor.names) if simultaneous else self._run_size
+        in_runs = runs(self._model, rows, size)
+        return confidence_table(self._model, rows, outputs, tail, in_runs, limits_of)
 
     @property
     def _run_size(self) -> int:
         return PREDICTION_CELLS // self.n_replicates
-
-    def _of_rows(
-        self, rows: NewRows, size: int | None = None
-    ) -> Iterator[tuple[np.ndarray, Targets]]:
-        """The replicates of `eta` for the rows that have one, so many at a time."""
-        for part, eta in predictions.runs_of(self._model, rows, size or self._run_size):
-            yield part, targets.of_linear(eta, self._local.solved, self._resampled.complete)
 
     @float64()
     def simulate(
@@ -378,14 +323,8 @@ class Bootstrap:
         It has a row for each replicate, so `.sum(axis=1)` is the distribution of a total.
         """
         rows = self._model.predictor.read(new, "mean", offset, exposure)
-        if self._model.predictor.loss.has_several:
-            predictions.check_draws(self._model.predictor, "simulate", weights)
-            predictions.check_outcomes(len(rows.X), self.n_replicates)
-            return targets.outcomes(self._model, rows, self._resampled, self._run_size)
-        etas = ((part, chosen.replicates) for part, chosen in self._of_rows(rows))
-        return predictions.simulated(
-            self._model, new, rows, weights, etas, self.n_replicates, self.seed
-        )
+        in_runs = runs(self._model, rows, self._run_size)
+        return new_outcomes.simulated(self._model, new, rows, weights, self._resampled, in_runs)
 
     @float64()
     def optimism(self, n_replicates: int = 500, *, level: float = 0.95) -> pd.DataFrame:

@@ -224,7 +224,7 @@ def filled_gaps(encoder: Any, rows: Portfolio) -> dict[str, Filled]:
 def _is_plain(part: Coded) -> bool:
     """Whether no number multiplies the factor. A shrunk one has a 0 for each new level."""
     return part.values is None or (
-        part.unseen is not None and (part.values + part.unseen == 1).all()
+        part.new_levels is not None and (part.values + part.new_levels.values == 1).all()
     )
 
 

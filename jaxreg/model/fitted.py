@@ -15,7 +15,7 @@ from jaxreg.inference.ties import user_coefficients
 from jaxreg.intervals import wald
 from jaxreg.intervals.analytic import Analytic
 from jaxreg.intervals.chain_tests import holm
-from jaxreg.linalg.matrices import Matrix, has_entries
+from jaxreg.linalg.matrices import Matrix, has_entries, row_norms, scale_columns
 from jaxreg.losses.links import LINKS
 from jaxreg.model import absorbed, limits
 from jaxreg.model.bins import Profile
@@ -186,13 +186,22 @@ class FittedModel:
         table = pd.DataFrame(self.inference.strengths, columns=["term", "edf", "alpha", "sd"])
         return table.set_index("term").astype(float)
 
+    def unseen_loadings(self, X: ModelMatrix) -> list[Matrix]:
+        """For each predictor: what new shrunk levels add to it, per standard normal effect.
+
+        Each has shape (rows, new effects).
+        """
+        predictor, sd = self.predictor, np.zeros((X.width, 1))
+        for prior, found in zip(prior_terms(predictor.encoder, 0), self.inference.strengths):
+            sd[prior.columns] = 0 if prior.is_smooth else found.sd
+        if predictor.loss.has_several:
+            sd = sd * predictor.owners[self.reported]
+        design, columns = X.of_new_levels()
+        return [scale_columns(design, own) for own in sd[columns].T]
+
     def unseen_errors(self, X: ModelMatrix) -> np.ndarray:
         """The standard deviation of the effects of new shrunk levels, shape (rows, predictors)."""
-        predictor, variances = self.predictor, np.zeros((X.width, 1))
-        for prior, found in zip(prior_terms(predictor.encoder, 0), self.inference.strengths):
-            variances[prior.columns] = 0 if prior.is_smooth else found.sd**2
-        by_predictor = variances * predictor.owners if predictor.loss.has_several else variances
-        return np.sqrt(np.column_stack([X.unseen_variances(x) for x in by_predictor.T]))
+        return np.column_stack([row_norms(own) for own in self.unseen_loadings(X)])
 
     def in_priors(self, smooth_only: bool = False) -> np.ndarray:
         """Whether each term is a column of `s(...)` or, unless `smooth_only`, of `shrunk(...)`."""

@@ -21,6 +21,8 @@ from jaxreg.model.absorbed import as_terms
 from jaxreg.model.fitted import FittedModel
 from jaxreg.model.inference import FIXED_ROW, Training
 from jaxreg.model.penalized import prior_terms, prior_weights
+from jaxreg.resampling.local import LocalProblem
+from jaxreg.resampling.wild_test import flipping, wild_test
 from jaxreg.strategy.estimability import null_vector
 from jaxreg.strategy.representation import MAX_BORDER
 
@@ -124,14 +126,14 @@ def checked(model: FittedModel, test: Test) -> Test:
     return test
 
 
-def require_no_lasso(solved: SolvedProblem) -> None:
+def _require_no_lasso(solved: SolvedProblem) -> None:
     if solved.problem.has_lasso:
         raise OptionError(
             "A test that refits would keep the lasso's bias. Use the fit's Wald test."
         )
 
 
-def restricted(solved: SolvedProblem, targets: Linear) -> SolvedProblem:
+def _restricted(solved: SolvedProblem, targets: Linear) -> SolvedProblem:
     design = solved.problem.design
     if design.n_coef > MAX_BORDER and has_entries(targets.contrasts[:, design.n_border :]).any():
         raise Untestable(
@@ -141,6 +143,22 @@ def restricted(solved: SolvedProblem, targets: Linear) -> SolvedProblem:
     if (found := joint_tests.restricted(solved, targets)) is None:
         raise Untestable("The fit under the hypothesis did not converge. Use the fit's Wald test.")
     return found
+
+
+def by_wild_bootstrap(
+    model: FittedModel, local: LocalProblem, texts: Sequence[str], streams: np.ndarray
+) -> Test:
+    """With the clusters or blocks of a bootstrap, and a replicate for each of the `streams`."""
+    solved, targets = local.solved, stated(model, texts)
+    if has_entries(targets.slopes[:, model.in_priors()]).any():
+        raise OptionError(
+            "A wild bootstrap cannot allow for the bias of s(...) or shrunk(...). Use the "
+            "fit's test or anova."
+        )
+    _require_no_lasso(solved)
+    clusters, weights = flipping(local.prepared, solved)
+    null = _restricted(solved, targets)
+    return checked(model, wild_test(null, targets, clusters, weights, streams))
 
 
 def anova(model: FittedModel, kind: str) -> pd.DataFrame:
@@ -195,11 +213,11 @@ def _penalized(model: FittedModel, own: np.ndarray, relatives: np.ndarray) -> Te
 
 def _likelihood_ratio(model: FittedModel) -> Callable[[np.ndarray, np.ndarray], Test]:
     solved, terms = model.training("A likelihood ratio test").solved, model.linear_terms
-    require_no_lasso(solved)
+    _require_no_lasso(solved)
 
     @functools.cache
     def least_without(columns: tuple[int, ...]) -> float:
-        at = restricted(solved, terms.take(list(columns))) if columns else solved
+        at = _restricted(solved, terms.take(list(columns))) if columns else solved
         return joint_tests.objective(solved, at)
 
     def test(own: np.ndarray, relatives: np.ndarray) -> Test:

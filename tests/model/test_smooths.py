@@ -185,3 +185,13 @@ def test_a_path_leaves_a_smooth_its_own_strength():
 def test_a_mistake_is_named(formula, penalty, message):
     with pytest.raises(jaxreg.JaxregError, match=message):
         jaxreg.fit(formula, policies(), penalty=penalty)
+
+
+@pytest.mark.parametrize("loss", ["squared", "normal"])
+def test_simulated_rows_of_one_new_level_share_an_effect_of_the_fitted_spread(loss):
+    fit = jaxreg.fit("y ~ z + shrunk(zone)", policies(), loss=loss)
+    new = pd.DataFrame({"z": 0.0, "zone": [f"new{k // 2}" for k in range(400)]})
+    drawn, sd = fit.bootstrap(400).simulate(new).to_numpy(), fit.strengths.sd.item()
+    within = (drawn[:, ::2] - drawn[:, 1::2]).var() / 2
+    between = (drawn[:, 1:-1:2] - drawn[:, 2::2]).var() / 2
+    assert between - within == pytest.approx(sd**2, rel=0.05)

@@ -145,7 +145,8 @@ class Formula:
                 continue
             codes[text] = codes_in(variable.levels, self.learnt.levels[text])
             if text in shrunk:
-                new_levels[text], codes[text] = codes[text] < 0, codes[text].clip(0)
+                new_levels[text] = (codes[text] < 0) * (variable.levels.codes + np.int64(2))
+                codes[text] = codes[text].clip(0)
             if (unseen := (codes[text] < 0) & ~reasons.missing).any():
                 like = pd.Series(index=source.frame.index, name=text)
                 reasons.unseen(unseen, variable.levels.as_column(like))

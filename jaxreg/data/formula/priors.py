@@ -8,10 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from jaxreg.data.encoders import Prior
+from jaxreg.data.formula.assembly import combine
 from jaxreg.data.formula.expression import Expression
 from jaxreg.data.formula.layout import Piece, names_of
 from jaxreg.data.formula.sides import Side, Term
-from jaxreg.data.matrix import Coded, ModelMatrix
+from jaxreg.data.matrix import Coded, ModelMatrix, NewLevels
 from jaxreg.errors import DataError
 
 PENALIZED = ("s", "shrunk")
@@ -66,8 +67,11 @@ def prior_of(term: Term, pieces: list[Piece], states: Mapping[str, dict]) -> Pri
 
 
 def without_unseen(X: ModelMatrix, side: Side, unseen: Mapping[str, np.ndarray]) -> ModelMatrix:
-    """With no effect in the rows where a shrunk factor, named by its text, has a new level."""
-    unseen = {text: rows for text, rows in unseen.items() if rows.any()}
+    """With no effect in the rows where a shrunk factor has a new level.
+
+    `unseen` has, by the text of each such factor, a number from 1 for each new level, and else 0.
+    """
+    unseen = {text: numbers for text, numbers in unseen.items() if numbers.any()}
     if not unseen:
         return X
     by_term = {
@@ -75,12 +79,10 @@ def without_unseen(X: ModelMatrix, side: Side, unseen: Mapping[str, np.ndarray])
     }
 
     def masked(part: Coded) -> Coded:
-        if not by_term[part.term]:
+        if not (numbers := by_term[part.term]):
             return part
-        is_new, values = (
-            np.any(by_term[part.term], axis=0),
-            1.0 if part.values is None else part.values,
-        )
-        return part._replace(values=~is_new * values, unseen=is_new * values)
+        is_new, values = np.any(numbers, axis=0), 1.0 if part.values is None else part.values
+        codes = combine(numbers, [x.max() + 1 for x in numbers]).codes.astype(np.int64)
+        return part._replace(values=~is_new * values, new_levels=NewLevels(is_new * values, codes))
 
     return replace(X, coded=tuple(map(masked, X.coded)))
