@@ -235,9 +235,10 @@ def _check_terms(
     with blaming("formula"), warnings.catch_warnings(action="ignore", category=JaxregWarning):
         if loss.has_several:
             given = None, variant.intercept, None, variant.predictors, variant.classes
-            encoder = Statement(formula, split.train, RowOptions(), loss, *given).read().encoder
+            roles = RowOptions(frequency=variant.frequency)
+            encoder = Statement(formula, split.train, roles, loss, *given).read().encoder
         else:
-            encoder = learn(predictors, split.train)
+            encoder = learn(predictors, split.train, variant.frequency)
     if isinstance(margins, list):
         with blaming("margins"):
             check_variables(margins, encoder.variables if loss.has_several else predictors.columns)

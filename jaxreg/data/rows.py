@@ -93,6 +93,8 @@ class Selection:
                 column = self.per_row[role] = col.as_column(value, role, source.frame, labelled)
                 if role in ("weights", "frequency"):
                     self.used = self.used & (not_negative(column, "a weight") != 0)
+        if "frequency" in self.per_row:
+            source.counts = col.as_floats(self.per_row["frequency"])
         self.has_weight = self.used
         self.leave_out({role: column.isna().to_numpy() for role, column in self.per_row.items()})
         if options.cluster is not None:
@@ -135,8 +137,8 @@ class Selection:
         message = f"{missing.sum():,} of {n_rows:,} rows have missing values ({where})"
         message += " and are left out."
         if events is not None:
-            if "frequency" in self.per_row:
-                events = events * np.nan_to_num(col.as_floats(self.per_row["frequency"]))
+            if self.source.counts is not None:
+                events = events * np.nan_to_num(self.source.counts)
             message += f" They hold {events[missing].sum():,.0f} of the {events.sum():,.0f} events."
         warn(message)
 
@@ -148,8 +150,7 @@ class Selection:
 
         `y` is the response of the rows that are used so far.
         """
-        frequency = self.per_row.get("frequency")
-        counts = None if frequency is None else self.of_used(col.as_floats(frequency))
+        counts = None if self.source.counts is None else self.of_used(self.source.counts)
         groups = [levels._replace(codes=self.of_used(levels.codes)) for levels in absorbed]
         kept, self.n_singletons, self.n_infinite = informative_rows(groups, y, y_range, counts)
         if kept.all():
@@ -198,6 +199,11 @@ def offsets(per_row: Mapping[str, pd.Series], n: int) -> tuple[np.ndarray, np.nd
         return offset, None
     with np.errstate(divide="ignore"):
         return offset, np.log(not_negative(per_row["exposure"], "an exposure"))
+
+
+def is_undefined(values: np.ndarray, role: str) -> np.ndarray:
+    """The rows that `offsets` refuses, in the values of an "offset" or an "exposure"."""
+    return np.isinf(values) | (values < 0) & (role == "exposure")
 
 
 def not_negative(column: pd.Series, role: str) -> np.ndarray:

@@ -137,7 +137,8 @@ def _from_arrays(
     learners = {}
     if sides := further_sides(further, encoder.names, ()):
         table = pd.DataFrame(ModelMatrix.of(matrix).dense(), frame.index, encoder.names)
-        learners = learners_of(sides, Source(table), _callers_scope(), selection)
+        source = Source(table, counts=selection.source.counts)
+        learners = learners_of(sides, source, _callers_scope(), selection)
     selection.report(lambda: find_events(outcome, coding))
     response = encode_response([selection.of_used(column) for column in outcome], coding)
     main = Block(encoder, ModelMatrix.of(selection.of_used(matrix)), rounding)

@@ -12,6 +12,7 @@ from jaxreg.data import columns as col
 from jaxreg.data.encoders import Columns
 from jaxreg.data.predictors import map_encoders
 from jaxreg.data.sample import Block, Sample
+from jaxreg.data.source import Source
 from jaxreg.errors import ConvergenceError, JaxregError, listing, warn
 from jaxreg.inference.solved import SolvedProblem
 from jaxreg.model.solving import solve_model
@@ -104,10 +105,14 @@ class CrossValidation:
             used = np.ones(len(frame), bool)
         taught = used.copy()
         taught[used] = self.fold != k
+        source = Source(frame)
+        if sample.frequency is not None:
+            source.counts = np.zeros(len(frame))
+            source.counts[used] = sample.frequency
         blocks: dict[int, Any] = {id(block.encoder): block for block in sample.blocks}
         for key, block in blocks.items():
             if must_relearn(block.encoder):
-                encoder, X = relearnt(block.encoder, frame, used, taught)
+                encoder, X = relearnt(block.encoder, source, used, taught)
                 given = dict(zip(block.encoder.names, block.rounding))
                 rounding = [given.get(name, np.finfo(float).eps) for name in encoder.names]
                 blocks[key] = Block(encoder, X, np.array(rounding))

@@ -12,7 +12,7 @@ from jaxreg.data.encoders import Encoded, Encoder, from_series, terms_of
 from jaxreg.data.matrix import ModelMatrix, joined
 from jaxreg.data.predictors import Predictors, members_of
 from jaxreg.data.response import ResponseEncoder
-from jaxreg.data.rows import RowOptions, offsets
+from jaxreg.data.rows import RowOptions, is_undefined, offsets
 from jaxreg.errors import DataError, OptionError, check_between, check_choice, warn
 from jaxreg.linalg.by_predictor import main, weighted
 from jaxreg.linalg.matrices import Matrix
@@ -106,7 +106,9 @@ class Predictor:
             if source is True:
                 raise DataError(f"The model was fitted with an {role} array, so give {role}= too.")
             values = np.full(len(X), source) if isinstance(source, int | float) else source
-            per_row[role] = col.as_column(values, role, frame, labelled)
+            column = per_row[role] = col.as_column(values, role, frame, labelled)
+            if self.is_tolerant:
+                per_row[role] = column.mask(is_undefined(col.as_floats(column), role))
         total, log_exposure = offsets(per_row, len(X))
         total = total if log_exposure is None else total + log_exposure
         return NewRows(X, np.where(missing, np.nan, total), frame.index if labelled else None)
@@ -125,6 +127,11 @@ class Predictor:
                 "vary a column that was constant or collinear there."
             )
         return Encoded(X, missing | unknown)
+
+    @property
+    def is_tolerant(self) -> bool:
+        """Whether a row that cannot be predicted is missing, and not an error."""
+        return members_of(self.encoder)[0].encoder.tolerant  # type: ignore[attr-defined]
 
     @property
     def _has_constant(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxreg.data.columns import as_floats
 from jaxreg.data.encoders import Columns, Encoder
 from jaxreg.data.predictors import map_encoders, members_of
 from jaxreg.data.reasons import Reasons
@@ -34,7 +35,8 @@ def on_unseen(model: FittedModel, unseen: str) -> FittedModel:
 def reasons_of(model: FittedModel, unscored: pd.DataFrame, kind: str = "mean") -> pd.Series:
     """Why each of these rows has no prediction."""
     predictor, reasons = model.predictor, Reasons(Source(unscored), tolerant=True)
-    plain = [predictor.columns.offset, None if kind == "rate" else predictor.columns.exposure]
+    exposure = None if kind == "rate" else predictor.columns.exposure
+    plain = [predictor.columns.offset, exposure]
     encoders: dict[int, Any] = {id(x.encoder): x.encoder for x in members_of(predictor.encoder)}
     for encoder in encoders.values():
         if isinstance(encoder, Columns):
@@ -45,6 +47,9 @@ def reasons_of(model: FittedModel, unscored: pd.DataFrame, kind: str = "mean") -
         reasons.gaps(unscored[name].isna().to_numpy(), name, [name])
         if (infinite := unscored[name].isin([np.inf, -np.inf]).to_numpy()).any():
             reasons.undefined(infinite, name, [name])
+    if isinstance(exposure, str) and exposure in unscored:
+        negative = as_floats(unscored[exposure]) < 0
+        reasons.add(negative, lambda at: (f"{exposure} is negative" for _ in at))
     return pd.Series([x or UNDETERMINED for x in reasons.by_row()], unscored.index, object)
 
 

@@ -9,6 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxreg
+from jaxreg.model.fit import model_of
+from jaxreg.model.unscored import reasons_of
 from tests.support import quietly, table
 
 MODEL = "results/c/model.json"
@@ -146,3 +148,20 @@ def test_predict_prints_a_warning_without_pythons_file_and_line(run, command):
     lines = command("predict", MODEL, "new.csv").err.splitlines()
     assert all(line.startswith("warning: ") for line in lines)
     assert any("no effect for their 'firm'" in line for line in lines)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "negative_binomial"])
+def test_a_bad_offset_or_exposure_costs_only_its_row(loss):
+    random = np.random.default_rng(0)
+    frame = table().assign(years=2.0, n=lambda rows: random.geometric(0.2, len(rows)))
+    fit = jaxreg.fit("n ~ a", frame, loss=loss, offset="shift", exposure="years")
+    new = frame[:5].copy()
+    new.loc[0, "shift"], new.loc[1, "years"], new.loc[2, "years"] = -np.inf, -1, np.inf
+    with pytest.raises(jaxreg.DataError, match="shift"):
+        fit.predict(new)
+    assert_allclose(fit.predict(new, unseen="missing"), np.r_[[np.nan] * 3, fit.predict(new[3:])])
+    assert reasons_of(model_of(fit), new[:3]).tolist() == [
+        "shift gives no finite value",
+        "years is negative",
+        "years gives no finite value",
+    ]

@@ -193,3 +193,29 @@ def test_a_term_that_handles_gaps_is_not_blamed_for_rows_that_are_left_out(term)
         fit = jaxreg.fit(f"real ~ {term}", frame, weights="w")
     assert_allclose(fit.coef, expected.coef)
     assert "missing values" not in str(fit.summary())
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "cut(a, 4) + winsor(b, 0.1) + lump(town, 12)",
+        "impute(a) + impute(gappy)",
+        "cut(winsor(impute(a), 0.2), 3) + s(real, alpha=0.1)",
+    ],
+)
+def test_terms_learn_from_a_frequency_as_from_repeated_rows(seed, terms):
+    frame, random = raw(seed), np.random.default_rng(seed)
+    frame["y"] = random.standard_normal(len(frame))
+    frame["n"] = random.integers(0, 3, len(frame)) + 4 * (frame.a > 0) + 9 * (frame.town == "r")
+    counted = jaxreg.fit(f"y ~ {terms}", frame, frequency="n")
+    repeated = jaxreg.fit(f"y ~ {terms}", frame.loc[frame.index.repeat(frame.n)])
+    pd.testing.assert_series_equal(counted.coef, repeated.coef, rtol=1e-7)
+
+
+def test_the_folds_of_a_path_learn_from_a_frequency_too():
+    frame = raw().assign(n=lambda x: 1 + 5 * (x.a > 0), fold=lambda x: x.index % 3)
+    options = {"penalty": "ridge", "alphas": [0.1, 0.01], "folds": "fold"}
+    counted = jaxreg.path("real ~ cut(a, 4)", frame, frequency="n", **options)
+    repeated = jaxreg.path("real ~ cut(a, 4)", frame.loc[frame.index.repeat(frame.n)], **options)
+    assert_allclose(counted.cv_loss, repeated.cv_loss)

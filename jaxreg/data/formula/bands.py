@@ -10,6 +10,7 @@ import pandas as pd
 from formulaic.transforms import stateful_transform
 
 from jaxreg.data.columns import as_floats
+from jaxreg.data.formula.quantiles import at_ranks
 from jaxreg.errors import check_count
 
 MISSING = "missing"
@@ -19,14 +20,18 @@ FLOAT_DIGITS = 17
 
 
 @stateful_transform
-def cut(x: Any, bins: Any = 10, *, _state: dict) -> pd.Series:
+def cut(x: Any, bins: Any = 10, *, _counts: Any = None, _state: dict) -> pd.Series:
     """`bins` is a number of bands of equal size, or a list of edges. The outer bands are open."""
     column = pd.Series(x)
     values = as_floats(column)
     gaps = np.isnan(values)
     if not _state:
         known = np.sort(values[~gaps])
-        edges = _given_edges(bins) if np.ndim(bins) else _quantile_edges(known, bins)
+        if np.ndim(bins):
+            edges = _given_edges(bins)
+        else:
+            counts = None if _counts is None else _counts[~gaps][np.argsort(values[~gaps])]
+            edges = _quantile_edges(known, counts, bins)
         _state.update(edges=_without_empty_bands(edges, known), missing=bool(gaps.any()))
     labels = labels_of(_state["edges"])
     codes = np.searchsorted(_state["edges"], values)
@@ -55,12 +60,14 @@ def _given_edges(bins: Any) -> np.ndarray:
     return edges[np.isfinite(edges)]
 
 
-def _quantile_edges(known: np.ndarray, bins: Any) -> np.ndarray:
+def _quantile_edges(known: np.ndarray, counts: np.ndarray | None, bins: Any) -> np.ndarray:
     """Short numbers that divide the sorted values as their quantiles do."""
     n_bands = check_count("the number of its bands", bins, 2, MAX_BANDS)
     if not len(known) or known[0] == known[-1]:
         return np.zeros(0)
-    below = known[np.arange(1, n_bands) * (len(known) - 1) // n_bands]
+    n_rows = len(known) if counts is None else counts.sum()
+    ranks = np.arange(1, n_bands) * (n_rows - 1) // n_bands
+    below = known[ranks] if counts is None else at_ranks(known, counts, ranks)
     # No value lies above the greatest, so a quantile that is tied with it moves just below it.
     places = np.minimum(np.searchsorted(known, below, "right"), np.searchsorted(known, known[-1]))
     return np.array([_shortest(known[at - 1], known[at]) for at in np.unique(places)])

@@ -244,10 +244,11 @@ class Learner:
         return Formula(side, learnt, layout, factors, self.reader.borrowed, None, extent), matrix
 
 
-def learn(side: Side, frame: pd.DataFrame) -> Encoder:
+def learn(side: Side, frame: pd.DataFrame, frequency: str | None = None) -> Encoder:
     """The encoder of a side that runs no code, from the rows in which it has no gap."""
-    used = np.ones(len(frame), bool)
-    learner = Learner(side, Source(frame), None, used)
+    counts = None if frequency is None else col.as_floats(col.column_of(frame, frequency))
+    used = np.ones(len(frame), bool) if counts is None else counts > 0
+    learner = Learner(side, Source(frame, counts=counts), None, used)
     for gaps in learner.gaps.values():
         used = used & ~gaps
     if not used.any():

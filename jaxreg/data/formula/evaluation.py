@@ -13,7 +13,13 @@ import pandas as pd
 
 from jaxreg.data.formula import operations
 from jaxreg.data.formula.expression import Expression
-from jaxreg.data.formula.transforms import LEARNERS_OF_GAPS, LIBRARY, AsFactor, identity
+from jaxreg.data.formula.transforms import (
+    LEARNERS_OF_COUNTS,
+    LEARNERS_OF_GAPS,
+    LIBRARY,
+    AsFactor,
+    identity,
+)
 
 ACCESSORS = ("str", "dt")
 BLIND_METHODS = ("astype", "between", "isin", "eq", "ne", "lt", "le", "gt", "ge")
@@ -38,6 +44,8 @@ class Evaluation:
     """The names from the caller's scope. None, for a config or a saved model, rules out code."""
     used: np.ndarray | None = None
     """The rows to learn from, or None once all is learnt."""
+    counts: np.ndarray | None = None
+    """Each row's frequency in the fit, if it has any."""
     booleans_count: bool = True
     learns: bool = False
     """Set once a call has needed the state."""
@@ -156,6 +164,8 @@ class Evaluation:
             rows = rows & operations.complete_rows([data], n_rows, finite=True)
         if self.used is not None and not rows.any():
             return pd.Series(np.nan, self.index)
+        if self.counts is not None and function in LEARNERS_OF_COUNTS:
+            keywords["_counts"] = self.counts[rows]
 
         def learn(values: Any) -> Any:
             return function(values, *settings, _state=state, **keywords)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from jaxreg.data.encoders import Encoder
 from jaxreg.data.formula.encoder import Formula, Learner
@@ -20,13 +19,13 @@ def must_relearn(encoder: Encoder) -> bool:
 
 
 def relearnt(
-    formula: Formula, frame: pd.DataFrame, used: np.ndarray, taught: np.ndarray
+    formula: Formula, source: Source, used: np.ndarray, taught: np.ndarray
 ) -> tuple[Encoder, ModelMatrix]:
     """The encoder and the design of the rows in `used`, by the state of those in `taught`.
 
     A level that only the other rows have gets a column, as it does with no such terms.
     """
-    learner = Learner(formula.side, Source(frame), formula.borrowed, taught)
+    learner = Learner(formula.side, source, formula.borrowed, taught)
     for call, state in formula.learnt.state.items():
         if call.startswith("cut("):
             learner.learnt.state[call]["missing"] = state["missing"]

@@ -59,7 +59,15 @@ class Spline(NamedTuple):
 
 
 @stateful_transform
-def s(x: Any, k: Any = None, knots: Any = None, *, alpha: Any = None, _state: dict) -> Any:
+def s(
+    x: Any,
+    k: Any = None,
+    knots: Any = None,
+    *,
+    alpha: Any = None,
+    _counts: Any = None,
+    _state: dict,
+) -> Any:
     """A centred natural cubic spline on `k` knots, evenly spread over the distinct values of x."""
     if np.ndim(x) != 1:
         raise ValueError("s takes one column")
@@ -70,7 +78,7 @@ def s(x: Any, k: Any = None, knots: Any = None, *, alpha: Any = None, _state: di
     if not _state:
         places = _knots(distinct, k, knots)
         limits.check_terms({"s": limits.TermSize((), len(places))}, len(codes))
-        _state.update(_basis(places, distinct, np.bincount(codes)), alpha=strength(alpha))
+        _state.update(_basis(places, distinct, np.bincount(codes, _counts)), alpha=strength(alpha))
     columns = np.ascontiguousarray(Spline.of(_state)(distinct).T)
     return {number: column.take(codes) for number, column in enumerate(columns, 1)}
 

@@ -151,6 +151,8 @@ LEARNERS: dict[str, Callable[..., Any]] = {
 """What learns from the fit, and may be in a config or a saved model."""
 LEARNERS_OF_GAPS: set[Callable[..., Any]] = {cut, impute, is_missing, winsor, lump}
 """The learners that are given gaps and infinities too. For the others, a gap gives a gap."""
+LEARNERS_OF_COUNTS: set[Callable[..., Any]] = {cut, impute, winsor, lump, s}
+"""The learners that take each row's frequency as `_counts`, and so learn as from repeated rows."""
 
 LIBRARY: dict[str, Any] = {
     **{name: TRANSFORMS[name] for name in (*CONTRASTS, "exp2", "lag", "standardize")},

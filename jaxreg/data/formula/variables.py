@@ -112,6 +112,7 @@ class Reader:
             self.learnt.state,
             self.borrowed,
             used,
+            None if used is None else source.counts,
             booleans_count=self.learnt.rules > 1,
         )
         try:
