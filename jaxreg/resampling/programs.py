@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.layout import Layout, with_layout_constraint
 
 from jaxreg.core import derivatives
 from jaxreg.core.descent import Descent
@@ -102,7 +103,14 @@ def choose_all(shared: Shared, streams: Array, n_units: int) -> Any:
         return Draw(y=chosen.y.astype(shared.problem.y.dtype)) if redrawn else chosen
 
     chosen = jax.lax.map(choose, streams, batch_size=at_once if at_once > 1 else None)
-    return jax.tree.map(jnp.transpose, chosen)
+    return jax.tree.map(_lanes_last if shared.on_cpu else jnp.transpose, chosen)
+
+
+def _lanes_last(array: Array) -> Array:
+    """XLA has a fast transposition for CPUs, which from JAX 0.11 it uses only if told to."""
+    if jax.__version_info__ < (0, 11):
+        return array.T
+    return with_layout_constraint(array.T, Layout(tuple(range(array.ndim))))
 
 
 def over_lanes(solve: Callable[[Problem, Any, Lanes], Any]) -> Callable[[Shared, Lanes], Any]:
