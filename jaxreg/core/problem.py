@@ -104,7 +104,7 @@ class Problem:
 
     def recounted(self, counts: Array) -> "Problem":
         """The problem with new counts. Without a penalty the old total gives the same minimiser."""
-        total = counts @ self.weights if self.has_penalty else self.total
+        total = self.weights @ counts if self.has_penalty else self.total
         return replace(self, counts=counts, total=total)
 
     def take(self, rows: Rows) -> "Problem":

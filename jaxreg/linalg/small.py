@@ -11,8 +11,8 @@ from scipy.linalg import lapack
 
 from jaxreg.runtime.backend import Array, epsilon, namespace
 
-ELIMINATION_SIZE = 12
-"""Up to this size, elimination across all the lanes beats a LAPACK call for each."""
+ELIMINATION_SIZE = 32
+"""On a CPU, up to this size, elimination across all the lanes beats a LAPACK call for each."""
 FLAT = 1e-13
 """An eigenvalue of a float64 matrix with a unit diagonal that is below this is rounding error."""
 DEPENDENT_ROWS = 1e-12
@@ -86,7 +86,9 @@ def solve_positive(matrix: Array, right: Array, wanted: Array = None) -> Array:
     if not len(matrix):
         return right
     if len(matrix) <= ELIMINATION_SIZE:
-        return _eliminate(matrix, right)
+        return jax.lax.platform_dependent(
+            matrix, right, cpu=lambda *both: _eliminate(jnp.hstack(both)), default=_by_cholesky
+        )
     if wanted is None:
         return _lapack(_by_cholesky, matrix, right)
     return _lapack(_if_wanted, wanted, matrix, right)
@@ -100,16 +102,31 @@ def _by_cholesky(matrix: Array, right: Array) -> Array:
     return cho_solve((jnp.linalg.cholesky(matrix, symmetrize_input=False), True), right)
 
 
-def _eliminate(matrix: Array, right: Array) -> Array:
-    """Gauss-Jordan without pivoting. A matrix that is not positive definite gives NaN."""
-    size = len(matrix)
+@jax.custom_batching.custom_vmap
+def _eliminate(table: Array) -> Array:
+    """Gaussian elimination without pivoting, of a symmetric matrix with its right sides beside it.
 
-    def clear(k: Array, table: Array) -> Array:
-        pivot_row = table[k]
-        row = (pivot_row / jnp.where(pivot_row[k] > 0, pivot_row[k], jnp.nan))[None, :]
-        return jnp.where((jnp.arange(size) == k)[:, None], row, table - table[:, k, None] * row)
+    The shape is (m, m + k, ...): lanes come last, so that each operation is a vector instruction.
+    A matrix that is not positive definite gives NaN.
+    """
+    size, loop = len(table), jax.lax.fori_loop
 
-    return jax.lax.fori_loop(0, size, clear, jnp.hstack([matrix, right]))[:, size:]
+    def reduce_row(k: Array, U: Array) -> Array:
+        return U.at[k].set(loop(0, k, lambda j, row: row - (U[j, k] / U[j, j])[None] * U[j], U[k]))
+
+    def substitute(done: Array, X: Array) -> Array:
+        k = size - 1 - done
+        rest = loop(k + 1, size, lambda j, row: row - U[k, j][None] * X[j], U[k, size:])
+        return X.at[k].set(rest / U[k, k][None])
+
+    U = loop(0, size, reduce_row, table)
+    solution = loop(0, size, substitute, jnp.zeros_like(table[:, size:]))
+    return jnp.where((jnp.diagonal(U) > 0).all(axis=-1)[None, None], solution, jnp.nan)
+
+
+@_eliminate.def_vmap
+def _eliminate_lanes(n_lanes: int, batched: Any, table: Array) -> tuple[Array, bool]:
+    return jnp.moveaxis(_eliminate(jnp.moveaxis(table, 0, -1)), -1, 0), True
 
 
 def _lapack(function: Callable[..., Any], *arrays: Array) -> Any:

@@ -37,8 +37,6 @@ LOST_RANK = 1e4
 """An inverse Hessian this many times the full fit's may be rounding error."""
 LOST_LEVEL = 1e-6
 """A level with less than this share of its curvature in the fit is on its way to infinity."""
-DRAW_CELLS = 16384
-"""On a CPU, counting is several times faster while the rows being drawn stay in cache."""
 CARD_DRAW_CELLS = 1 << 23
 """On a card, this many counts of four bytes stay in the second-level cache."""
 
@@ -81,8 +79,8 @@ def draw_all(shared: Shared, streams: Array) -> Draw:
 
 
 def lanes_at_once(scheme: Scheme, n_units: int, on_cpu: bool) -> int:
-    """How many lanes are drawn together. It is a power of two."""
-    cells = DRAW_CELLS // n_units if on_cpu else CARD_DRAW_CELLS // drawn_cells(scheme, n_units)
+    """How many lanes are drawn together: a power of two. A CPU counts one alone twice as fast."""
+    cells = 1 if on_cpu else CARD_DRAW_CELLS // drawn_cells(scheme, n_units)
     return 1 << (max(1, cells).bit_length() - 1)
 
 
