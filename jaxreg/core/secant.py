@@ -63,7 +63,7 @@ class Secant:
     growth: Array
     """For each level, the third derivative of its loss over the second: 1 for Poisson."""
     stopping: Stopping
-    stream: streaming.Stream = field(metadata=STATIC)
+    stream: streaming.Stream
     max_iterations: int = field(metadata=STATIC)
 
     def _level_reciprocal(self, problem: Problem, gradient: Array, curvatures: Array) -> Array:

@@ -6,7 +6,8 @@ for all the lanes, a level's effect is one vector, and the products run twice as
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,18 +18,21 @@ from jaxreg.core.problem import Problem
 from jaxreg.linalg.blocks import Window, fold_over_blocks, take
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.small import triangle_places
-from jaxreg.runtime.backend import Array, side_by_side
+from jaxreg.runtime.backend import STATIC, Array, pytree, side_by_side
 
 PAIR_CELLS = 1 << 17
 """A block's products of pairs of columns have at most this many cells, to stay in cache."""
 
 
-class Stream(NamedTuple):
+@pytree
+class Stream:
     """How to pass over the rows."""
 
-    block: int
-    """Divides the number of rows."""
-    guarded: bool
+    n_rows: Array
+    """Those after these are padding, and whole blocks of them are skipped."""
+    block: int = field(metadata=STATIC)
+    """Divides the number of rows with their padding."""
+    guarded: bool = field(metadata=STATIC)
     """A point where the loss is NaN gives NaN, though its slope may be finite, as a log's is."""
 
 
@@ -39,23 +43,23 @@ def gradient(problem: Problem, coef: Array, stream: Stream) -> tuple[Array, Arra
     """
 
     @jax.custom_batching.custom_vmap
-    def summed(problem: Problem, coef: Array) -> Any:
-        unbatched = jax.tree.map(lambda _: False, (problem, coef))
-        return tuple(sums[0] for sums in _over_lanes(stream, 1, unbatched, problem, coef))
+    def summed(*arguments: Any) -> Any:
+        unbatched = jax.tree.map(lambda _: False, arguments)
+        return tuple(sums[0] for sums in _over_lanes(1, unbatched, *arguments))
 
     @summed.def_vmap
-    def rule(size: int, batched: Any, problem: Problem, coef: Array) -> Any:
-        return _over_lanes(stream, size, batched, problem, coef), (True, True)
+    def rule(size: int, batched: Any, *arguments: Any) -> Any:
+        return _over_lanes(size, batched, *arguments), (True, True)
 
-    slopes, curvatures = (sums / problem.total for sums in summed(problem, coef))
+    slopes, curvatures = (sums / problem.total for sums in summed(problem, coef, stream))
     return slopes + penalty_terms(problem, coef).gradient, curvatures
 
 
 def _over_lanes(
-    stream: Stream, size: int, batched: Any, problem: Problem, coef: Array
+    size: int, batched: Any, problem: Problem, coef: Array, stream: Stream
 ) -> tuple[Array, Array]:
     """The sums, of shapes (lanes, coefficients) and (lanes, levels)."""
-    varies, coef_varies = batched
+    varies, coef_varies, _ = batched
 
     def lanes_second(array: Array, is_batched: bool) -> Array:
         return jnp.moveaxis(array, 0, 1) if is_batched else array[:, None]
@@ -96,7 +100,7 @@ def _over_lanes(
         return block.scatter(together(list(map(weighted, terms[:k]))), slopes), curvatures
 
     zeros = design.no_totals(size), jnp.zeros((design.n_levels + 1, size), design.dtype)
-    slopes, curvatures = fold_over_blocks(add, zeros, problem.n_rows, stream.block)
+    slopes, curvatures = fold_over_blocks(add, zeros, problem.n_rows, stream.block, stream.n_rows)
     return design.collect(slopes).T, curvatures[:-1].T.astype(coef.dtype)
 
 

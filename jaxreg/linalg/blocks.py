@@ -55,9 +55,9 @@ def sum_over_blocks(
 
 
 def fold_over_blocks(
-    add: Callable[[Window, Tree], Tree], total: Tree, n_rows: int, height: int
+    add: Callable[[Window, Tree], Tree], total: Tree, n_rows: int, height: int, end: Array = None
 ) -> Tree:
-    """In a trace, `add` each block of rows to `total`. `height` divides `n_rows`."""
+    """In a trace, `add` to `total` each block that starts before `end`. `height` divides `n_rows`."""
     if height == n_rows:
         return add(Window(0, height), total)
 
@@ -66,4 +66,5 @@ def fold_over_blocks(
         first, total = carry
         return first + height, add(Window(first, height), total)
 
-    return jax.lax.while_loop(lambda carry: carry[0] < n_rows, step, (jnp.uint32(0), total))[1]
+    end = n_rows if end is None else end
+    return jax.lax.while_loop(lambda carry: carry[0] < end, step, (jnp.uint32(0), total))[1]

@@ -15,6 +15,10 @@ from jaxreg.runtime.backend import Array
 
 LARGE_RATE = 1e4
 """JAX draws counts in float32, which spoils large ones. From here a skewed normal is as good."""
+SMALL_RATE = 20
+"""Below this, adding up probabilities is faster than JAX's sampler: ten times at a rate of 1."""
+MOST_SMALL = 100
+"""A small rate gives more than this with a probability below 1e-35, so rounding must be to blame."""
 
 
 def normal(key: Array, mean: Array, dispersion: Array) -> Array:
@@ -28,10 +32,41 @@ def _trials(dispersion: Array) -> Array:
 def binomial(key: Array, mean: Array, dispersion: Array) -> Array:
     """The share of events in the whole number of trials that is nearest to `1 / dispersion`."""
     trials = _trials(dispersion)
-    return jax.random.binomial(key, trials, mean) / trials
+    single = (jax.random.uniform(key, mean.shape, mean.dtype) < mean).astype(mean.dtype)
+    return _where(trials == 1, single, lambda: jax.random.binomial(key, trials, mean) / trials)
+
+
+def _where(is_quick: Array, quick: Array, slow: Callable[[], Array]) -> Array:
+    """`jnp.where`, which calls `slow` only if some draw needs it."""
+    return jax.lax.cond(
+        jnp.all(is_quick),
+        lambda: quick,
+        lambda: jnp.where(is_quick, quick, slow().astype(quick.dtype)),
+    )
 
 
 def count(key: Array, rate: Array) -> Array:
+    """Poisson counts."""
+    is_small = rate < SMALL_RATE
+    small = _count_by_inversion(key, jnp.where(is_small, rate, 0))
+    return _where(is_small, small, lambda: _large_count(key, rate))
+
+
+def _count_by_inversion(key: Array, rate: Array) -> Array:
+    """How many of the probabilities of 0, 1, 2, ... it takes to use up a uniform number."""
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        k, probability, left, found = state
+        probability = probability * rate / k
+        return k + 1, probability, left - probability, found + (left > 0)
+
+    none = jnp.exp(-rate)
+    left = jax.random.uniform(key, rate.shape, rate.dtype) - none
+    first = jnp.ones((), rate.dtype), none, left, jnp.zeros_like(rate)
+    return jax.lax.while_loop(lambda s: (s[2] > 0).any() & (s[0] <= MOST_SMALL), step, first)[3]
+
+
+def _large_count(key: Array, rate: Array) -> Array:
     z = jax.random.normal(key, rate.shape)
     large = jnp.round(rate + jnp.sqrt(rate) * z + (z**2 - 1) / 6)
     return jnp.where(rate < LARGE_RATE, jax.random.poisson(key, jnp.fmin(rate, LARGE_RATE)), large)

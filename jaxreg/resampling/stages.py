@@ -123,6 +123,7 @@ def exact_job(
 
 def _secant_job(local: LocalProblem, on_cpu: bool, problem: Problem, from_fit: bool) -> Job:
     size, design, heavy = local.size, problem.design, local.heavy
+    n_rows = local.solved.problem.n_rows
     information = local.hessian + derivatives.penalty_hessian(local.fast) * -1.0
     hessian = local.hessian if from_fit else derivatives.plus_penalty_hessian(problem, information)
     if design.is_dense:
@@ -137,7 +138,7 @@ def _secant_job(local: LocalProblem, on_cpu: bool, problem: Problem, from_fit: b
         eliminate(hessian)[0],
         local.growth,
         local.stopping,
-        Stream(block, guarded=not local.solved.minimum.shape.everywhere),
+        Stream(np.uint32(n_rows), block, guarded=not local.solved.minimum.shape.everywhere),
         SECANT_ITERATIONS if local.watch is None else THIN_SECANT_ITERATIONS,
     )
     method = programs.Fast(secant, heavy, None if heavy is None else information, from_fit)

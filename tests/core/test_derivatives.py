@@ -81,7 +81,7 @@ def test_streamed_gradients_equal_autodiff_in_each_lane(kind):
 
     def gradient(counts, move):
         lane = replace(local, counts=counts)
-        return streaming.gradient(lane, move, streaming.Stream(32, guarded=False))[0]
+        return streaming.gradient(lane, move, streaming.Stream(lane.n_rows, 32, guarded=False))[0]
 
     for found, own, move in zip(jax.jit(jax.vmap(gradient))(counts, moves), counts, moves):
         objective = whole_objective(replace(problem, counts=own), X)
