@@ -36,7 +36,7 @@ NEAR_ERRORS, NEAR_ITERATIONS = 4, 40
 # The model of memory, in bytes for each lane. The figures are counts of the float64 arrays of each
 # size that a program holds at once.
 MATRICES, VECTORS, ROW_ARRAYS = 8, 16, 14
-BLOCK_CELLS, GPU_BLOCK_ROWS = 1 << 17, 1 << 16
+BLOCK_CELLS, GPU_BLOCK_ROWS = 1 << 16, 1 << 16
 """Rows times lanes in a block that stays in a core's cache; the rows that fill a card."""
 SAFE_CHUNK_BYTES = 4_000_000
 """A chunk of a program with a Hessian for each lane is fastest if it stays in cache."""
@@ -127,10 +127,10 @@ def _secant_job(local: LocalProblem, on_cpu: bool, problem: Problem, from_fit: b
     information = local.hessian + derivatives.penalty_hessian(local.fast) * -1.0
     hessian = local.hessian if from_fit else derivatives.plus_penalty_hessian(problem, information)
     if design.is_dense:
-        lanes, cells = 512 if size <= 512 and problem.n_coef <= 8 else 128, BLOCK_CELLS
+        lanes, cells = 1024 if size <= 512 and problem.n_coef <= 8 else 128, BLOCK_CELLS
     else:
         # The tables of effects and of sums must stay in cache too.
-        lanes, cells = 32, BLOCK_CELLS // 4
+        lanes, cells = 32, BLOCK_CELLS // 2
     most = cells // lanes if on_cpu else GPU_BLOCK_ROWS
     block = size if size <= 2 * most else min(most, size & -size)
     secant = Secant(
@@ -148,7 +148,7 @@ def _secant_job(local: LocalProblem, on_cpu: bool, problem: Problem, from_fit: b
     if isinstance(heavy, HeavyRows):
         lane_bytes += 8 * len(heavy.rows) * (heavy.design.row_cost + 2 * heavy.weights[0].size)
     if problem.kernel.estimate is not None:
-        lane_bytes, lanes = lane_bytes + 32 * size, int(np.clip(2 * BLOCK_CELLS // size, 16, lanes))
+        lane_bytes, lanes = lane_bytes + 32 * size, int(np.clip(4 * BLOCK_CELLS // size, 16, lanes))
     job = _job(local, on_cpu, programs.by_secant, problem, method, lane_bytes, lanes)
     return job._replace(shared=replace(job.shared, order=local.order))
 
