@@ -57,7 +57,7 @@ def sum_over_blocks(
 def fold_over_blocks(
     add: Callable[[Window, Tree], Tree], total: Tree, n_rows: int, height: int, end: Array = None
 ) -> Tree:
-    """In a trace, `add` to `total` each block that starts before `end`. `height` divides `n_rows`."""
+    """In a trace, `add` the blocks up to row `end` to `total`. `height` divides `n_rows`."""
     if height == n_rows:
         return add(Window(0, height), total)
 

@@ -18,7 +18,7 @@ LARGE_RATE = 1e4
 SMALL_RATE = 20
 """Below this, adding up probabilities is faster than JAX's sampler: ten times at a rate of 1."""
 MOST_SMALL = 100
-"""A small rate gives more than this with a probability below 1e-35, so rounding must be to blame."""
+"""Ends a sum that rounding leaves short of 1. A small rate exceeds it once in 1e35 draws."""
 
 
 def normal(key: Array, mean: Array, dispersion: Array) -> Array:

@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import poisson
 
 import jaxreg
 from jaxreg.losses import samplers
@@ -16,6 +17,7 @@ N = 20_000
     [
         ("normal", 3.0, 2.0, {}, 2.0),
         ("binomial", 0.3, 0.2, {}, 0.3 * 0.7 / 5),
+        ("binomial", 0.3, 1.0, {}, 0.3 * 0.7),
         ("poisson", 3.0, 2.0, {}, 6.0),
         ("poisson", 1e7, 1.0, {}, 1e7),
         ("poisson", 1e10, 1.0, {}, 1e10),
@@ -36,6 +38,15 @@ def test_a_sampler_has_its_familys_mean_and_variance(name, mean, dispersion, set
         point = np.sort(units)[N // 3]
         expected = family.cdf(point, mean, given[1][0], **settings)
         assert abs(np.mean(units <= point) - expected) < 2 / np.sqrt(N)
+
+
+def test_small_and_large_rates_side_by_side_give_poisson_counts():
+    rates = np.array([0, 0.05, 2, samplers.SMALL_RATE - 0.1, samplers.SMALL_RATE, 300])
+    with jax.enable_x64():
+        drawn = np.asarray(jax.jit(samplers.count)(jax.random.key(0), np.tile(rates, (N, 1))))
+    for counts, rate in zip(drawn.T, rates):
+        shares = np.bincount(counts.astype(int)).cumsum() / N
+        assert np.abs(shares - poisson.cdf(np.arange(len(shares)), rate)).max() < 2 / np.sqrt(N)
 
 
 LADDER = "paid ~ C(year) + C(lag)"
