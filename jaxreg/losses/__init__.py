@@ -11,7 +11,8 @@ from jaxreg.losses.counts import (
     zero_inflated_negative_binomial,
     zero_inflated_poisson,
 )
-from jaxreg.losses.definition import Loss, RowFunction, from_function, loss
+from jaxreg.losses.declaring import loss
+from jaxreg.losses.definition import Loss, RowFunction, from_function
 from jaxreg.losses.likelihoods import (
     gamma,
     logistic,

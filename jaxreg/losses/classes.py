@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxreg.errors import check_choice
-from jaxreg.losses.definition import Loss, loss, named
+from jaxreg.losses.declaring import loss, named
+from jaxreg.losses.definition import Loss
 from jaxreg.losses.special import log_normal_cdf, softplus
 from jaxreg.runtime.backend import Array
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax.scipy.special import betainc, ndtr, ndtri
 
 from jaxreg.errors import OptionError
-from jaxreg.losses.definition import POSITIVE, STRICT_SHARE, Loss, check_setting, loss, named
+from jaxreg.losses.declaring import POSITIVE, STRICT_SHARE, check_setting, loss, named
+from jaxreg.losses.definition import Loss
 from jaxreg.losses.special import LOG_ROOT_2PI, log_gamma, log_normal_cdf
 from jaxreg.runtime.backend import Array
 

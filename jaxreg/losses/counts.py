@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxreg.losses import samplers
-from jaxreg.losses.definition import Loss, RowFunction, loss, named
+from jaxreg.losses.declaring import loss, named
+from jaxreg.losses.definition import Loss, RowFunction
 from jaxreg.losses.likelihoods import known_negative_binomial
 from jaxreg.losses.special import SHIFT, log_gamma, log_rising, softplus
 from jaxreg.runtime.backend import Array

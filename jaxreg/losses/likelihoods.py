@@ -6,7 +6,8 @@ import jax.numpy as jnp
 
 from jaxreg.errors import check_choice
 from jaxreg.losses import logliks, samplers
-from jaxreg.losses.definition import POSITIVE, Loss, check_setting, loss, named
+from jaxreg.losses.declaring import POSITIVE, check_setting, loss, named
+from jaxreg.losses.definition import Loss
 from jaxreg.losses.special import log_normal_cdf
 from jaxreg.runtime.backend import Array
 

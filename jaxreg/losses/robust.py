@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.losses.definition import Loss, check_setting, loss, named
+from jaxreg.losses.declaring import check_setting, loss, named
+from jaxreg.losses.definition import Loss
 from jaxreg.runtime.backend import Array, namespace, repeat
 
 NORMAL_MAD = 0.6745
