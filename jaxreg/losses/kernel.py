@@ -159,7 +159,7 @@ def inline_kernel(
     def make(terms: Callable[..., list[Array]], identity: object) -> Program:
         jaxpr = jaxpr_of(terms, shapes, dtype, subject)
         fingerprint = (identity, shapes, dtype, jax.enable_x64.value) if identity else object()
-        return Program(fingerprint, {dtype: jaxpr_as_fun(jaxpr)})
+        return Program(fingerprint, {dtype: jaxpr_as_fun(jaxpr)}.get)
 
     program = _with_traced_settings(loss, math.prod(eta_shape), 0, make)
     plain = replace(loss, settings={}, arguments=None)

@@ -4,10 +4,9 @@ A user's function is traced afresh at each fit, since a closure or a global may 
 Programs with the same text and constants are then shared, so nothing compiles twice.
 """
 
-import contextlib
 import functools
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +16,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from jaxreg.errors import JaxregError, LossError, traced_error
-from jaxreg.runtime.backend import WIDE_VECTORS, Array, pad_rows
+from jaxreg.runtime.backend import WIDE_VECTORS, Array, float64, pad_rows
 from jaxreg.runtime.compiling import jit
 from jaxreg.runtime.devices import on_host
 from jaxreg.runtime.threads import in_parallel
@@ -54,11 +53,12 @@ class Program:
 
     fingerprint: object
     # JAX takes the repr of what it maps over, and printing a jaxpr is slow.
-    by_type: Mapping[np.dtype, Callable[..., list[Array]]] = field(compare=False, repr=False)
+    in_type: Callable[[np.dtype], Any] = field(compare=False, repr=False)
+    """The function for arguments of a type, or None if it cannot run in that type."""
 
     def __call__(self, *arguments: Array) -> list[Array]:
         dtype = arguments[0].dtype
-        return self.by_type[dtype](*[jnp.asarray(a, dtype) for a in arguments])
+        return self.in_type(dtype)(*[jnp.asarray(a, dtype) for a in arguments])
 
     def on_host(self, rows: list[np.ndarray], settings: list[Array]) -> list[np.ndarray]:
         """Each output, for all the rows."""
@@ -126,11 +126,20 @@ def trace(function: Callable[..., Any], shapes: Shapes, identity: object, subjec
     double = jaxpr_of(function, shapes, np.float64, subject)
     if any(isinstance(constant, jax.core.Tracer) for constant in double.consts):
         raise traced_error(subject)
-    by_type: dict[np.dtype, Any] = {np.dtype(np.float64): jaxpr_as_fun(double)}
-    # A function that mixes in float64 where JAX wants a single type runs in float64 alone.
-    with contextlib.suppress(LossError):
-        by_type[np.dtype(np.float32)] = jaxpr_as_fun(jaxpr_of(function, shapes, np.float32, ""))
-    program = Program(identity or _digest(double, shapes), by_type)
+
+    @functools.cache
+    def in_type(dtype: np.dtype) -> Any:
+        if dtype == np.float64:
+            return jaxpr_as_fun(double)
+        try:
+            with float64():
+                return jaxpr_as_fun(jaxpr_of(function, shapes, dtype, subject))
+        except LossError:  # It mixes in float64 where JAX wants a single type.
+            return None
+
+    if identity is None:
+        in_type(np.dtype(np.float32))  # Later, it might be another function.
+    program = Program(identity or _digest(double, shapes), in_type)
     return program if identity is None else _by_identity.setdefault(identity, program)
 
 

@@ -21,7 +21,7 @@ def working_type(problem: Problem, eta: np.ndarray) -> type:
     Errors that differ from row to row add up like noise, and any common part like a bias.
     """
     kernel, weights = problem.kernel, problem.counts * problem.weights
-    if np.dtype(np.float32) not in kernel.program.by_type:
+    if kernel.program.in_type(np.dtype(np.float32)) is None:
         return np.float64
     exact = problem.terms(eta).slope
     # The nudge stands for the rounding of eta at nearby points, which is 0 if eta is itself round.
