@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from formulaic.transforms import stateful_transform
-from scipy.interpolate import CubicSpline
 
 from jaxreg.data import limits
 from jaxreg.errors import check_between, check_count
@@ -35,8 +34,10 @@ class Spline(NamedTuple):
         return cls(np.asarray(state["knots"]), np.asarray(state["values"]))
 
     @property
-    def pieces(self) -> CubicSpline:
+    def pieces(self) -> Any:
         """The curves between the first knot and the last."""
+        from scipy.interpolate import CubicSpline  # Slow to import, and most formulas need none.
+
         return CubicSpline(self.knots, self.values, bc_type="natural")
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
