@@ -7,6 +7,8 @@ import ast
 import importlib
 from typing import Any
 
+from jaxreg.importing import collector_paused
+
 __version__ = "0.2.0"
 
 _HOMES = {
@@ -22,9 +24,10 @@ __all__ = sorted(_HOMES.keys() - {"plots", "sklearn"})
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'jaxreg' has no attribute {name!r}")
-    if _HOMES[name] == __name__:
-        return importlib.import_module(f"{__name__}.{name}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    with collector_paused():
+        if _HOMES[name] == __name__:
+            return importlib.import_module(f"{__name__}.{name}")
+        return getattr(importlib.import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -12,14 +12,16 @@ from tests.support import ABC, ROOT, python, table
 
 def test_jax_settings_stay_and_heavy_libraries_wait_until_needed():
     script = """
-import sys, jaxreg.cli
+import gc, sys, jaxreg.cli
 assert "jax" not in sys.modules and "pandas" not in sys.modules
 import jax, numpy as np
 before = dict(jax.config.values)
 X = np.random.default_rng(0).random((50, 2))
 jaxreg.fit(X[:, 0], X[:, 1]).bootstrap(10).summary()
-assert dict(jax.config.values) == before
-print(jax.numpy.ones(1).dtype, {"cvxpy", "optax", "matplotlib", "sklearn"} & set(sys.modules))
+jaxreg.fit("y ~ x", {"x": X[:, 0], "y": X[:, 1]}).summary()
+assert dict(jax.config.values) == before and gc.isenabled()
+heavy = {"cvxpy", "optax", "matplotlib", "sklearn", "pydantic", "scipy.optimize"}
+print(jax.numpy.ones(1).dtype, heavy & set(sys.modules))
 """
     assert python("-c", script, cwd=ROOT) == "float32 set()\n"
 

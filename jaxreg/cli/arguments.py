@@ -1,6 +1,8 @@
 """The command line: arguments in, exit code out. Heavy imports wait until a command needs them."""
 
 import argparse
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -10,6 +12,7 @@ from typing import Any
 from jaxreg import __version__
 from jaxreg.cli.interrupt import INTERRUPTED, NOTICE, exit_on_interrupt
 from jaxreg.errors import ConfigError, JaxregError
+from jaxreg.importing import collector_paused
 from jaxreg.model.kinds import KINDS
 
 FAILED, BAD_INPUT = 1, 2
@@ -110,16 +113,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Without `argv` it is that of this process, which Ctrl-C then ends at once."""
     if argv is None:
         exit_on_interrupt()
+        atexit.register(gc.freeze)  # Python's last search for garbage would take 0.2 s.
     arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack the letters of a name.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if arguments.command == "run":
             return _run(arguments)
-        from jaxreg.cli.runner import plain_warnings
+        with collector_paused():
+            from jaxreg.cli.notices import plain_warnings
 
+        command = {"check": _check, "init": _init, "predict": _predict}[arguments.command]
         with plain_warnings(""):
-            return _check(arguments) if arguments.command == "check" else _on_data(arguments)
+            return command(arguments)
     except (JaxregError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return BAD_INPUT
@@ -139,7 +145,8 @@ def _run(arguments: argparse.Namespace) -> int:
             configs = _configs(arguments)
     else:
         configs = _configs(arguments)
-    from jaxreg.cli.commands import run
+    with collector_paused():
+        from jaxreg.cli.run import run
 
     return 0 if run(configs, arguments.out) else FAILED
 
@@ -174,31 +181,32 @@ def _overrides(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
     return overrides + [("device", arguments.device)] * bool(arguments.device)
 
 
-def _on_data(arguments: argparse.Namespace) -> int:
+def _init(arguments: argparse.Namespace) -> int:
+    with collector_paused():
+        from jaxreg.cli.init import init
+
+    init(arguments.data, arguments.out, _reading(arguments))
+    return 0
+
+
+def _predict(arguments: argparse.Namespace) -> int:
+    with collector_paused():
+        from jaxreg.cli.predict import Wanted, predict
+
+    files = arguments.model, arguments.data, arguments.out, arguments.loss
+    wanted = Wanted(*(getattr(arguments, key) for key in Wanted._fields))
+    predict(*files, _reading(arguments), arguments.keep, wanted)
+    return 0
+
+
+def _reading(arguments: argparse.Namespace) -> Any:
     from pydantic import ValidationError
 
-    from jaxreg.cli import commands
     from jaxreg.io.keys import Reading
 
     try:
-        reading = Reading(
-            **{k: v for k in READING_FLAGS if (v := getattr(arguments, k)) is not None}
-        )
+        return Reading(**{k: v for k in READING_FLAGS if (v := getattr(arguments, k)) is not None})
     except ValidationError as invalid:
         raise ConfigError(
             "; ".join(f"{e['loc'][0]}: {e['msg']}" for e in invalid.errors())
         ) from None
-    if arguments.command == "init":
-        commands.init(arguments.data, arguments.out, reading)
-    else:
-        wanted = commands.Wanted(*(getattr(arguments, key) for key in commands.Wanted._fields))
-        commands.predict(
-            arguments.model,
-            arguments.data,
-            arguments.out,
-            arguments.loss,
-            reading,
-            arguments.keep,
-            wanted,
-        )
-    return 0

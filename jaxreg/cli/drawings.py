@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from jaxreg import plots
@@ -32,6 +33,8 @@ MAX_EFFECTS = 90
 """Each plot takes about 15 kB, and longer to draw than most fits take."""
 WIDTH, HEIGHT, LINE = 3.0, 2.1, 0.17
 """Of the axes, in inches; and of each labelled row. The image grows to hold the labels."""
+MARGIN, SVG_DPI = 0.1, 72
+"""Inches around the labels; and the dots in an inch, at which their text is measured."""
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "jaxreg",
@@ -128,9 +131,10 @@ def _image(draw: Callable[..., Any], height: float) -> str:
     """A plot as an inline SVG image, in which no text from the data can act as markup."""
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser sets the text.
-        figure = Figure((WIDTH, height))
+        figure = FigureCanvasSVG(Figure((WIDTH, height), SVG_DPI)).figure
         draw(ax=(ax := figure.add_axes((0, 0, 1, 1))))
-        options: Any = {"bbox_inches": "tight", "metadata": {"Date": None, "Creator": None}}
+        box = figure.get_tightbbox().padded(MARGIN)  # With "tight", all would be drawn twice.
+        options: Any = {"bbox_inches": box, "metadata": {"Date": None, "Creator": None}}
         figure.savefig(svg := io.BytesIO(), format="svg", **options)
     data = base64.b64encode(svg.getvalue()).decode()
     return f'<img alt="{html.escape(ax.get_title())}" src="data:image/svg+xml;base64,{data}">'

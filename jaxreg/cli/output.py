@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -120,3 +121,21 @@ def as_csv(table: pd.DataFrame, numbers: Collection[str] = ()) -> str:
 
 def as_json(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False, default=str) + "\n"
+
+
+def check_new(out: Path) -> None:
+    if out.exists() or out.is_symlink():
+        raise ConfigError(
+            f"{out} exists, so it is not overwritten. Move it, or choose another --out."
+        )
+    if not out.parent.is_dir():
+        raise ConfigError(f"{out} cannot be written, since there is no folder {out.parent}.")
+
+
+def deliver(text: str, out: Path | None) -> None:
+    """To a new file, or else to standard output."""
+    if out is None:
+        sys.stdout.write(text.removeprefix("\ufeff"))
+    else:
+        check_new(out)  # Again, since the work may have taken long.
+        write_whole({out: text})

@@ -2,11 +2,9 @@
 
 import io
 import json
-import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +12,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxreg.cli.notices import plain_warnings, say
 from jaxreg.cli.output import Folder, as_csv, way_to
 from jaxreg.cli.questions import asked
 from jaxreg.cli.record import opening
@@ -21,6 +20,7 @@ from jaxreg.cli.signoff import file_names
 from jaxreg.cli.tasks import Task
 from jaxreg.cli.variant import result_files, run_variant
 from jaxreg.errors import JaxregError, JaxregWarning, OptionError, listing
+from jaxreg.importing import collector_paused
 from jaxreg.model.comparison import comparable_groups, compare_rows
 from jaxreg.model.held_out import CLUSTERS, SharedRows, same_response
 from jaxreg.model.limits import shown
@@ -59,7 +59,7 @@ def run_tasks(tasks: Sequence[Task], out: Path) -> bool:
             if not isinstance(error, JaxregError | OSError | MemoryError):
                 traceback.print_exc()
             failures[name or out.name] = str(error) or type(error).__name__
-            _say(f"error: {name or out.name}: {failures[name or out.name]}")
+            say(f"error: {name or out.name}: {failures[name or out.name]}")
             continue
         done[name] = task, folder
         with together():
@@ -109,27 +109,11 @@ def _update(task: Task, folder: Folder, label: str) -> bool:
         checkpoint = Checkpoint(folder.path / CHECKPOINT, task.fingerprint)
         if not current:
             if checkpoint.resumes:
-                _say(f"{label}: resuming from the replicates of an earlier run.")
+                say(f"{label}: resuming from the replicates of an earlier run.")
             with plain_warnings(task.entry.name) as caught, checkpoint.in_use():
                 _run(task, folder if leads else None, caught)
     checkpoint.clear()
     return current
-
-
-def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
-
-
-@contextmanager
-def plain_warnings(name: str) -> Iterator[list[warnings.WarningMessage]]:
-    """Print each different warning once, without Python's file and line."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", JaxregWarning)
-        try:
-            yield caught
-        finally:
-            for text in dict.fromkeys(str(warning.message) for warning in caught):
-                _say(f"warning: {name}{': ' if name else ''}{text}")
 
 
 def _run(task: Task, folder: Folder | None, caught: list[warnings.WarningMessage]) -> None:
@@ -138,7 +122,8 @@ def _run(task: Task, folder: Folder | None, caught: list[warnings.WarningMessage
         advice = dict.fromkeys(str(x.message) for x in caught if x.category is JaxregWarning)
         files = result_files(task, result, list(advice))
         if task.entry.variant.report:
-            from jaxreg.cli.report import section  # matplotlib is slow to import
+            with collector_paused():
+                from jaxreg.cli.report import section  # matplotlib is slow to import
 
             files[SECTION] = section(task, result)
         folder.write(files, None if result.failure else task.fingerprint)
@@ -163,7 +148,7 @@ def _overview(title: str, done: Finished, failures: dict[str, str]) -> dict[str,
             hint = " In a config, that goes under the key compare." * isinstance(error, OptionError)
             what = f"The comparison of {listing(members)}"
             failures[what] = f"{error}{hint}"
-            _say(f"error: {failures[what]}")
+            say(f"error: {failures[what]}")
     files = {"comparison.csv": as_csv(pd.concat(x.table for x in compared))} if compared else {}
     for each in compared:
         print(each.summary + "\n")
