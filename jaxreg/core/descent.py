@@ -1,6 +1,7 @@
 """The compiled epochs of SGD, for one problem or for a batch of replicates that share shuffles."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import field, replace
 from typing import Any, NamedTuple
@@ -15,12 +16,17 @@ from jaxreg.core.box_qp import active_set
 from jaxreg.core.problem import Problem
 from jaxreg.core.solution import Solution, Status, status_of
 from jaxreg.core.step import QuadraticModel, newton_step, project
+from jaxreg.linalg.by_predictor import weighted
 from jaxreg.linalg.curvature import Curvature
+from jaxreg.linalg.dense import TRACED_ROWS
 from jaxreg.runtime import draws
 from jaxreg.runtime.backend import STATIC, Array, choose, pytree
 
 VALUE_NOISE = 1e-6
 """A relative rise in value that may be rounding error, when the rows are float32."""
+WIDE = 16
+"""From so many columns on, XLA adds up weighted rows several times faster than it multiplies a
+vector by a matrix. Several lanes make that a product of matrices, which is faster still."""
 
 
 class Lane(NamedTuple):
@@ -68,6 +74,8 @@ class Descent:
     """A built optax optimiser, or a function from a rate to one."""
     schedule: Callable[[Array], Array] | None = field(metadata=STATIC)
     batch_size: int = field(metadata=STATIC)
+    neighbours: int = field(metadata=STATIC)
+    """So many rows in a row stay together in a shuffle. It divides `n_rows`."""
     variance_reduced: bool = field(metadata=STATIC)
     """Each step's gradient is corrected by that at the best point, as in SVRG."""
     history_size: int = field(metadata=STATIC)
@@ -83,6 +91,11 @@ class Descent:
     def _going(self, lane: Lane) -> Array:
         return (lane.waited < self.patience) & ~lane.arrived & ~lane.diverged
 
+    def _shuffle(self, epoch: Array, size: int) -> Array:
+        stream, k = draws.word(self.stream, epoch.astype(jnp.uint64)), self.neighbours
+        groups = draws.shuffle(stream, self.n_rows // k, size // k)
+        return (k * groups[:, None] + jnp.arange(k, dtype=groups.dtype)[None]).ravel()
+
     def blank(self, n_lanes: int) -> Run:
         """On the host, zeros in the form of a run, from which `run` begins one."""
         coef, zero = np.zeros(len(self.start)), np.float64(0)
@@ -95,6 +108,8 @@ class Descent:
         """At most so many more `epochs`. `counts` and a redrawn `y` have shape (lanes, rows)."""
         size, until = problem.n_rows, jnp.minimum(run.epochs + epochs, self.max_epochs)
 
+        measure = functools.partial(_measure, is_alone=len(counts) == 1)
+
         def own(counts: Array, y: Array | None) -> Problem:
             counts = counts.astype(problem.design.dtype)
             total = jnp.sum(counts * problem.weights, dtype=float)
@@ -102,17 +117,16 @@ class Descent:
 
         def begin(lane: Lane, counts: Array, y: Array | None) -> Lane:
             coef = jnp.asarray(self.start)
-            value, gradient = _measure(own(counts, y), coef)
+            value, gradient = measure(own(counts, y), coef)
             state = self._transformation().init(coef)
             begun = Lane(coef, state, value, coef, value, gradient, jnp.ones(()), *lane[-3:])
             return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), begun, lane)
 
         def all_lanes(run: Run) -> Run:
-            stream = draws.word(self.stream, run.epochs.astype(jnp.uint64))
-            order = draws.shuffle(stream, self.n_rows, size) if self.batch_size < size else None
+            order = self._shuffle(run.epochs, size) if self.batch_size < size else None
 
             def epoch(lane: Lane, counts: Array, y: Array | None) -> Lane:
-                new = self._epoch(own(counts, y), order, lane)
+                new = self._epoch(own(counts, y), order, lane, measure)
                 return choose(self._going(lane), lambda: new, lambda: lane)
 
             lanes = jax.vmap(epoch)(run.lanes, counts, y)
@@ -124,7 +138,9 @@ class Descent:
         run = run._replace(lanes=lax.cond(run.epochs == 0, start, lambda: run.lanes))
         return lax.while_loop(lambda run: run.going & (run.epochs < until), all_lanes, run)
 
-    def _epoch(self, whole: Problem, order: Array | None, lane: Lane) -> Lane:
+    def _epoch(
+        self, whole: Problem, order: Array | None, lane: Lane, measure: Callable[..., Any]
+    ) -> Lane:
         optimizer, relations = self._transformation(), whole.relations
         identity = Curvature.of(jnp.eye(whole.n_coef))
         batch_size = min(self.batch_size, whole.n_rows)
@@ -139,9 +155,9 @@ class Descent:
                 counts = jnp.where(places < self.n_rows, batch.counts, 0)
                 batch = replace(batch, counts=counts, total=whole.total * batch_size / self.n_rows)
                 filled = jnp.minimum(self.n_rows / batch_size - index, 1)
-            value, gradient = _measure(batch, coef)
+            value, gradient = measure(batch, coef, lane.best if self.variance_reduced else None)
             if self.variance_reduced:
-                gradient += filled * lane.best_gradient - _measure(batch, lane.best)[1]
+                gradient += filled * lane.best_gradient
             gradient *= self.gain
             update, state = optimizer.update(
                 gradient,
@@ -149,7 +165,7 @@ class Descent:
                 coef,
                 value=self.gain * value,
                 grad=gradient,
-                value_fn=lambda coef: self.gain * _measure(batch, coef)[0],
+                value_fn=lambda coef: self.gain * derivatives.objective(batch, coef),
             )
             return project(coef + lane.factor * update, identity, relations, active_set), state
 
@@ -160,7 +176,7 @@ class Descent:
 
         n_steps = -(-self.n_rows // batch_size)
         coef, state = lax.fori_loop(0, n_steps, step, (lane.coef, lane.optimizer_state))
-        value, gradient = _measure(whole, coef)
+        value, gradient = measure(whole, coef)
         improved, diverged = value < lane.best_value, ~jnp.isfinite(value)
         if self.variance_reduced:
             # Rounding hides a small fall in value, but the slopes at both ends show it.
@@ -185,7 +201,20 @@ class Descent:
         return start._replace(coef=lanes.best, status=status, iterations=run.epochs + 0 * status)
 
 
-def _measure(problem: Problem, coef: Array) -> tuple[Array, Array]:
+def _measure(
+    problem: Problem, coef: Array, anchor: Array = None, *, is_alone: bool
+) -> tuple[Array, Array]:
+    """The objective at `coef`, and its gradient less that at any `anchor`."""
     terms = problem.terms(problem.eta(coef))
-    value = derivatives.objective(problem, coef, terms.value)
-    return value, derivatives.gradient(problem, coef, terms.slope)
+    slope, pull = terms.slope, derivatives.penalty_terms(problem, coef).gradient
+    if anchor is not None:
+        slope -= problem.terms(problem.eta(anchor)).slope
+        pull -= derivatives.penalty_terms(problem, anchor).gradient
+    design, values = problem.design, weighted(problem.counts * problem.weights, slope)
+    if is_alone and design.is_dense and design.n_coef >= WIDE:
+        height = math.gcd(design.n_rows, TRACED_ROWS)
+        blocks = design.matrix().reshape(-1, height, design.n_coef)
+        summed = (values.reshape(-1, height, 1) * blocks).sum(axis=1).sum(axis=0, dtype=float)
+    else:
+        summed = design.rmatvec(values)
+    return derivatives.objective(problem, coef, terms.value), summed / problem.total + pull

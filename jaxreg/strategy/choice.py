@@ -21,7 +21,7 @@ from jaxreg.errors import LossError, OptionError
 from jaxreg.linalg.curvature import Curvature, factorize
 from jaxreg.strategy.conditioning import WorkingDesign
 from jaxreg.strategy.cvxpy_qp import solve_qp
-from jaxreg.strategy.pilot import Pilot, Piloted, run_pilot, thinned
+from jaxreg.strategy.pilot import Pilot, Piloted, ever_thinner, run_pilot, thinned
 from jaxreg.strategy.probing import LossShape, check_derivatives, probe
 from jaxreg.strategy.sgd import SGDRun, run_sgd
 from jaxreg.strategy.sgd_options import SGD
@@ -245,9 +245,11 @@ def _one_step_on(
     simple &= not problem.kernel.loss.has_several
     if part is None or not (run.steady and simple):
         return None
-    newton = _newton(part, run.coef, PILOT_ACCURACY, shape, active_set)
-    pilot = run_pilot(part, newton, part.start_at(run.coef))
-    if pilot is None:
+    for some in ever_thinner(part):
+        newton = _newton(some, run.coef, PILOT_ACCURACY, shape, active_set)
+        if (pilot := run_pilot(some, newton, some.start_at(run.coef))) is not None:
+            break
+    else:
         return None
     model = QuadraticModel(0.0, run.gradient, pilot.curvature)
     step = newton_step(model, run.coef, problem.relations, active_set, pilot.solution.multipliers)

@@ -59,6 +59,12 @@ def thinned(problem: Problem) -> Problem | None:
     return replace(part, total=part.counts @ part.weights)
 
 
+def ever_thinner(part: Problem) -> list[Problem]:
+    """These rows and each further thinning of them, from the fewest up."""
+    thinner = thinned(part)
+    return [part] if thinner is None else [*ever_thinner(thinner), part]
+
+
 def _has_remote_rows(part: Problem) -> bool:
     """Whether a column has heavy tails or is nearly always zero, so that thinning distorts it."""
     if not part.design.is_dense:

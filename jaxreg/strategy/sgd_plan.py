@@ -19,7 +19,7 @@ from jaxreg.linalg.matrices import dense
 from jaxreg.runtime import draws
 from jaxreg.runtime.backend import padded_size
 from jaxreg.strategy.conditioning import PROBE_ROWS
-from jaxreg.strategy.pilot import is_representative, thinned
+from jaxreg.strategy.pilot import ever_thinner, is_representative
 from jaxreg.strategy.precision import working_type
 from jaxreg.strategy.sgd_options import SGD, optax_function
 
@@ -30,6 +30,9 @@ CURVATURE_FLOOR = 1e-4
 STEPS_AN_EPOCH = 64
 """What the automatic batch aims at, between the sizes below."""
 BATCH_SIZES = 8, 4096
+NEIGHBOURS = 8
+"""The largest automatic batch is drawn in groups of so many rows, since fetching single rows from
+memory takes as long as the rest of a step. It still holds 512 independent draws."""
 EPOCH_LENGTH = 8
 """An epoch of plain steps goes at most this many Newton steps far: more would only add noise."""
 ADAPTIVE_RATE = 0.01
@@ -99,12 +102,9 @@ def _remoteness(design: Design, rows: np.ndarray) -> np.ndarray:
 
 def _quick_survey(problem: Problem, part: Problem, start: np.ndarray) -> _Survey:
     """From the fewest rows that can stand for the others."""
-    parts = [part]
-    while (thinner := thinned(parts[0])) is not None:
-        parts.insert(0, thinner)
-    for part in parts:
-        found = _survey(part, start)
-        if not found.kinked and is_representative(part, factorize(found.hessian), found.curvature):
+    for some in ever_thinner(part):
+        found = _survey(some, start)
+        if not found.kinked and is_representative(some, factorize(found.hessian), found.curvature):
             return found
     return _survey(problem, start)
 
@@ -132,15 +132,18 @@ def plan_descent(
     coordinates = Coordinates(start, basis)
 
     batch_size = n if options.batch_size in ("full", None) else options.batch_size
+    neighbours = 1
     if not isinstance(batch_size, int):
         batch_size = int(np.clip(2 ** np.round(np.log2(n / STEPS_AN_EPOCH)), *BATCH_SIZES))
+        if batch_size == BATCH_SIZES[1] and options.automatic and not kinked:
+            neighbours = NEIGHBOURS
     steepest = gain * np.linalg.eigvalsh(basis.T @ (hessian @ basis))[-1]
     rate = options.learning_rate
     if rate is None:
         # One batch can be steeper than the whole by the curvature of its steepest row.
         norms = part.design.leverage(Curvature.of(basis @ basis.T))
         rows = gain * len(eta) * part.shares * trace(curvature, norms)
-        rate = 1 / (steepest + (2 * rows.max() / batch_size if batch_size < n else 0))
+        rate = 1 / (steepest + (2 * neighbours * rows.max() / batch_size if batch_size < n else 0))
         longest = EPOCH_LENGTH * batch_size / n / steepest
         rate = min(rate, longest) if options.is_plain else ADAPTIVE_RATE
 
@@ -150,7 +153,7 @@ def plan_descent(
     optimizer = options.optimizer
     descent = Descent(
         start=project(np.zeros(p), Curvature.of(np.eye(p)), relations, active_set),
-        n_rows=n,
+        n_rows=-(-n // neighbours) * neighbours,  # The padding has a count of 0.
         rate=0.0 if callable(rate) else float(rate),
         gain=gain,
         decay=options.decay,
@@ -163,6 +166,7 @@ def plan_descent(
         else optimizer,
         schedule=rate if callable(rate) else None,
         batch_size=batch_size if batch_size < n else padded_size(n),
+        neighbours=neighbours,
         variance_reduced=automatic,
         # One size for all the usual limits, so that changing the limit compiles nothing.
         history_size=max(options.max_epochs, SGD.max_epochs),

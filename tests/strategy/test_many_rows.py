@@ -126,3 +126,12 @@ def test_columns_that_only_an_outlier_makes_alike_keep_their_digits():
     mixed = np.c_[X[:, 0] - X[:, 1], X[:, 1:]]
     fit, expected = (jaxreg.fit(x, y, loss="poisson", cov_type="classical") for x in (X, mixed))
     assert fit.se["x0"] == pytest.approx(expected.se["x0"], rel=1e-6)
+
+
+def test_a_descent_on_many_sorted_rows_reaches_the_optimum():
+    """So many are shuffled in groups of neighbours, the last of which is short and matters most."""
+    X, _, random = many_rows(200_003)
+    X = X[np.argsort(X[:, 0]), :20]
+    y = X[:, 0] + random.standard_normal(len(X)) + 300 * (np.arange(len(X)) >= 200_000)
+    fit, expected = jaxreg.fit(X, y, solver="sgd"), sm.OLS(y, sm.add_constant(X)).fit()
+    assert_within(fit.coef, expected.params, expected.bse, 0.01)
