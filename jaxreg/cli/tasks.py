@@ -20,7 +20,7 @@ from jaxreg.constraints import resolve
 from jaxreg.data.blocks import further_sides
 from jaxreg.data.columns import column_of, holds_text
 from jaxreg.data.encoders import terms_of
-from jaxreg.data.formula.encoder import learn
+from jaxreg.data.formula.learning import learn
 from jaxreg.data.formula.sides import Side, Sides
 from jaxreg.data.sample import ConfigFormula, RowOptions, sides_of
 from jaxreg.errors import ConfigError, JaxregWarning

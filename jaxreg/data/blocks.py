@@ -16,7 +16,7 @@ from jaxreg.data.source import Source
 from jaxreg.errors import OptionError
 
 if TYPE_CHECKING:
-    from jaxreg.data.formula.encoder import Learner
+    from jaxreg.data.formula.learning import Learner
     from jaxreg.data.formula.sides import Side, Sides
 
 
@@ -53,7 +53,7 @@ def learners_of(
     """It leaves out the rows in which they have gaps."""
     if not sides:
         return {}
-    from jaxreg.data.formula.encoder import Learner
+    from jaxreg.data.formula.learning import Learner
 
     learners = {}
     for name, side in sides.items():
@@ -93,7 +93,7 @@ def with_further(
 
 
 def sides_of(formula: str, columns: Any, intercept: bool, reserved: Collection[str]) -> "Sides":
-    from jaxreg.data.formula.sides import parse_formula  # formulaic is slow to import.
+    from jaxreg.data.formula.parsing import parse_formula  # formulaic is slow to import.
 
     reserved = frozenset(reserved) | getattr(formula, "reserved", frozenset())
     return parse_formula(str(formula), tuple(columns), reserved, intercept)

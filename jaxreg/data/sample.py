@@ -35,7 +35,7 @@ from jaxreg.data.source import Source
 from jaxreg.errors import DataError, OptionError, users_frame
 
 if TYPE_CHECKING:
-    from jaxreg.data.formula.encoder import Learner
+    from jaxreg.data.formula.learning import Learner
 
 __all__ = ["ConfigFormula", "RowOptions", "Sample", "check_clusters", "read_sample", "sides_of"]
 
@@ -156,7 +156,7 @@ def _from_formula(
     further: Mapping[str, str],
 ) -> Sample:
     from jaxreg.data.formula.absorbed import EffectsLearner
-    from jaxreg.data.formula.encoder import Learner
+    from jaxreg.data.formula.learning import Learner
     from jaxreg.data.formula.priors import check_priors
 
     if isinstance(data, Mapping):

@@ -1,12 +1,18 @@
 """Actual against expected outcomes in the bins of a column, with an interval for the actual."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy.special import gammaincinv, ndtr
 
 from jaxreg.intervals.wald import critical
 from jaxreg.linalg.matrices import indicators
+from jaxreg.model.bins import Bins
 from jaxreg.model.held_out import SharedRows
+from jaxreg.model.metrics import classes_of, predicted
+from jaxreg.model.segments import Tables
 from jaxreg.model.uncertainty import Spread, Units, combined, groupings
 
 COLUMNS = ("rows", "exposure", "expected", "actual", "lower", "upper", "ratio")
@@ -84,3 +90,40 @@ def _spread(units: Units, codes: np.ndarray, n_bins: int, residuals: np.ndarray)
     squares = units.counts @ (units.weights @ indicators(codes, n_bins, residuals)) ** 2
     variance = np.where(count > 1, squares * effective / (effective - 1), np.nan)
     return Spread(variance, np.maximum(effective - 1, 1))
+
+
+def by_segment(
+    rows: SharedRows,
+    places: Mapping[Any, np.ndarray],
+    bins: Mapping[str, Bins],
+    codes: Mapping[str, np.ndarray],
+    tail: float,
+) -> tuple[Tables, Tables]:
+    """For each segment: by bands of equal exposure among all the rows, and by each column."""
+    score, bands, factors = predicted(rows.table), {}, {}
+    tenths = Bins.of_numbers(score, rows.totals * np.asarray(rows.table.get("exposure", 1)))
+    band = tenths.codes(pd.Series(score))
+    for label, chosen in places.items():
+        part = Experience(rows.take(chosen), tail)
+        bands[label], origin = part.by(band[chosen], tenths.labels), part.rows.table.index
+        if bins:
+            factors[label] = pd.concat({x: part.by(codes[x][origin], bins[x].labels) for x in bins})
+    return bands, factors
+
+
+def by_class(
+    rows: SharedRows, places: Mapping[Any, np.ndarray], *more: Any
+) -> tuple[Tables, Tables]:
+    """`by_segment` of the event that a row is in each class."""
+    found = {
+        label: by_segment(rows._replace(scores={label: scores}), places, *more)
+        for label, scores in classes_of(rows.table).items()
+    }
+
+    def together(kind: int) -> Tables:
+        segments = next(iter(found.values()))[kind]
+        return {
+            x: pd.concat({label: own[kind][x] for label, own in found.items()}) for x in segments
+        }
+
+    return together(0), together(1)

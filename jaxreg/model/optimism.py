@@ -12,12 +12,13 @@ from jaxreg.linalg.blocks import blocks
 from jaxreg.losses import Loss
 from jaxreg.model import limits
 from jaxreg.model.calibration import Calibration
+from jaxreg.model.figures import is_calibrated, joined, measured
 from jaxreg.model.fitted import FittedModel
 from jaxreg.model.held_out import are_grouped, fitted_rows
 from jaxreg.model.metrics import Metrics
 from jaxreg.model.scores import Scorer
+from jaxreg.model.segments import ALL
 from jaxreg.model.uncertainty import RANGES
-from jaxreg.model.validation import ALL, is_calibrated, joined, measured
 from jaxreg.resampling.counts import LANES, drawn_counts
 from jaxreg.resampling.local import LocalProblem
 from jaxreg.resampling.preparation import RESPONSE_SCHEMES
@@ -69,9 +70,8 @@ def optimism(
             found.append(_gaps(loss, scores, weights))
         return found
 
-    table = measured(loss, rows, {ALL: np.arange(problem.n_rows)}, tail, INTERVAL_REPLICATES, seed)[
-        ALL
-    ]
+    whole = {ALL: np.arange(problem.n_rows)}
+    table = measured(loss, rows, whole, tail, INTERVAL_REPLICATES, seed)[ALL]
     found = [each for part in in_parallel(gaps, blocks(len(chosen), LANES)) for each in part]
     differences = pd.DataFrame(found, columns=table.index).replace([np.inf, -np.inf], np.nan)
     if unknown:

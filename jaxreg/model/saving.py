@@ -1,8 +1,12 @@
-"""Maps a fit to the saved format and back. Each field is named, so no rename can change a file."""
+"""Maps a fit to the saved format and back.
+
+The format's own classes say which fields are copied, so no rename in the package can change a file.
+"""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +18,16 @@ from jaxreg.inference.satterthwaite import Satterthwaite
 from jaxreg.inference.statistics import Statistics
 from jaxreg.intervals.boundary import Geometry
 from jaxreg.io import encoder_conversion, saved_model
+from jaxreg.io.saved_inference import (
+    SavedBoundary,
+    SavedCovariance,
+    SavedGeometry,
+    SavedInference,
+    SavedSatterthwaite,
+    SavedStatistics,
+    SavedStrength,
+    SavedTests,
+)
 from jaxreg.io.saved_matrices import (
     describe_covariance,
     describe_matrix,
@@ -21,22 +35,14 @@ from jaxreg.io.saved_matrices import (
     restore_matrix,
 )
 from jaxreg.io.saved_model import (
-    SavedBoundary,
-    SavedCovariance,
-    SavedGeometry,
-    SavedInference,
     SavedLoss,
     SavedModel,
     SavedProfile,
     SavedReading,
     SavedRoles,
-    SavedSatterthwaite,
     SavedShares,
-    SavedStatistics,
-    SavedStrength,
-    SavedTests,
 )
-from jaxreg.io.saved_values import require
+from jaxreg.io.saved_values import Part, require
 from jaxreg.linalg.matrices import has_entries
 from jaxreg.losses import BUILT_IN, Loss, as_loss
 from jaxreg.losses.definition import RowFunction
@@ -47,6 +53,9 @@ from jaxreg.model.inference import Boundary, ChainTests, Inference, Loaded
 from jaxreg.model.predictor import Predictor
 from jaxreg.model.stability import profile_of
 from jaxreg.model.strengths import TermStrength
+
+Saved = TypeVar("Saved", bound=Part)
+Value = TypeVar("Value")
 
 
 def save(model: FittedModel, path: str | os.PathLike[str]) -> None:
@@ -76,13 +85,7 @@ def restore(saved: SavedModel, path: Path, loss: RowFunction | None) -> FittedMo
         loss=chosen,
         mean=trace_mean(chosen, eta_shape),
         response=response,
-        columns=RowOptions(
-            weights=saved.columns.weights,
-            frequency=saved.columns.frequency,
-            offset=saved.columns.offset,
-            exposure=saved.columns.exposure,
-            cluster=saved.columns.cluster,
-        ),
+        columns=_restored(RowOptions, saved.columns),
         effects=tuple(saved.effects),
         null=saved.null,
     )
@@ -92,7 +95,7 @@ def restore(saved: SavedModel, path: Path, loss: RowFunction | None) -> FittedMo
 
 def describe(model: FittedModel, reading: SavedReading | None = None) -> SavedModel:
     """`reading` says what the cells of a config's data file meant, for `jaxreg predict`."""
-    predictor, loss, columns = model.predictor, model.predictor.loss, model.predictor.columns
+    predictor, loss = model.predictor, model.predictor.loss
     described = SavedModel(
         format=saved_model.FORMAT,
         version=saved_model.VERSION,
@@ -106,13 +109,7 @@ def describe(model: FittedModel, reading: SavedReading | None = None) -> SavedMo
         ),
         predictors=encoder_conversion.describe_design(predictor.encoder),
         response=encoder_conversion.describe_response(predictor.response),
-        columns=SavedRoles(
-            weights=columns.weights,
-            frequency=columns.frequency,
-            offset=columns.offset,
-            exposure=columns.exposure,
-            cluster=columns.cluster,
-        ),
+        columns=_described(SavedRoles, predictor.columns),
         reading=reading or SavedReading(),
         effects=list(predictor.effects),
         null=predictor.null,
@@ -123,15 +120,19 @@ def describe(model: FittedModel, reading: SavedReading | None = None) -> SavedMo
     return described.model_copy(update={"profile": _describe_profile(profile)})
 
 
+def _described(part: type[Saved], value: Any, **converted: Any) -> Saved:
+    """Each key of the part is the value's attribute of that name, unless it is `converted`."""
+    plain = {key: getattr(value, key) for key in part.model_fields if key not in converted}
+    return part(**plain, **converted)
+
+
+def _restored(kind: Callable[..., Value], saved: Part, **converted: Any) -> Value:
+    return kind(**(dict(saved) | converted))
+
+
 def _describe_profile(profile: Profile) -> SavedProfile:
     def one(x: Shares) -> SavedShares:
-        return SavedShares(
-            edges=x.bins.edges,
-            levels=x.bins.levels,
-            shares=x.shares,
-            size=x.size,
-            least_size=x.least_size,
-        )
+        return _described(SavedShares, x, edges=x.bins.edges, levels=x.bins.levels)
 
     columns = {name: one(shares) for name, shares in profile.columns.items()}
     return SavedProfile(score=one(profile.score), columns=columns)
@@ -139,12 +140,7 @@ def _describe_profile(profile: Profile) -> SavedProfile:
 
 def _restore_profile(saved: SavedProfile) -> Profile:
     def one(x: SavedShares) -> Shares:
-        return Shares(
-            Bins(edges=x.edges, levels=x.levels),
-            shares=x.shares,
-            size=x.size,
-            least_size=x.least_size,
-        )
+        return Shares(Bins(x.edges, x.levels), x.shares, x.size, x.least_size)
 
     return Profile(one(saved.score), {name: one(x) for name, x in saved.columns.items()})
 
@@ -169,163 +165,67 @@ def _without_unused_levels(inference: Inference) -> Inference:
 
 def _describe_inference(inference: Inference) -> SavedInference:
     inference = _without_unused_levels(inference)
-    statistics = inference.statistics
-    return SavedInference(
+    return _described(
+        SavedInference,
+        inference,
         basis=describe_matrix(inference.basis),
-        shrinks=inference.shrinks,
         withheld=[] if inference.shrinks else np.flatnonzero(inference.withheld).tolist(),
-        strengths=[
-            SavedStrength(name=x.name, edf=x.edf, alpha=x.alpha, sd=x.sd)
-            for x in inference.strengths
-        ],
-        n_obs=inference.n_obs,
-        df_resid=inference.df_resid,
+        strengths=[_described(SavedStrength, x) for x in inference.strengths],
         covariance=_describe_errors(inference.covariance),
-        statistics=SavedStatistics(
-            objective=statistics.objective,
-            loglik=statistics.loglik,
-            aic=statistics.aic,
-            deviance=statistics.deviance,
-            null_deviance=statistics.null_deviance,
-            r_squared=statistics.r_squared,
-            dispersion=statistics.dispersion,
-            outcome_dispersion=statistics.outcome_dispersion,
-        ),
-        active=inference.active,
-        boundary=None if inference.boundary is None else _describe_boundary(inference.boundary),
-        tested=None if inference.tested is None else _describe_tests(inference.tested),
-        settings=inference.settings,
-        facts=inference.facts,
-        notes=inference.notes,
-        infinite=inference.infinite,
+        statistics=_described(SavedStatistics, inference.statistics),
+        boundary=inference.boundary and _describe_boundary(inference.boundary),
+        tested=inference.tested and _described(SavedTests, inference.tested),
     )
 
 
 def _restore_inference(saved: SavedInference) -> Loaded:
-    statistics = saved.statistics
-    of_outcomes = statistics.outcome_dispersion
-    return Loaded(
+    statistics = _restored(Statistics, saved.statistics)
+    if saved.statistics.outcome_dispersion is None:
+        statistics = statistics._replace(outcome_dispersion=statistics.dispersion)
+    return _restored(
+        Loaded,
+        saved,
         basis=restore_matrix(saved.basis),
-        shrinks=saved.shrinks,
         withheld=np.isin(np.arange(saved.basis.shape[0]), saved.withheld) | saved.shrinks,
-        strengths=[
-            TermStrength(name=x.name, edf=x.edf, alpha=x.alpha, sd=x.sd) for x in saved.strengths
-        ],
-        n_obs=saved.n_obs,
-        df_resid=saved.df_resid,
+        strengths=[_restored(TermStrength, x) for x in saved.strengths],
         covariance=_restore_errors(saved.covariance),
-        statistics=Statistics(
-            objective=statistics.objective,
-            loglik=statistics.loglik,
-            aic=statistics.aic,
-            deviance=statistics.deviance,
-            null_deviance=statistics.null_deviance,
-            r_squared=statistics.r_squared,
-            dispersion=statistics.dispersion,
-            outcome_dispersion=statistics.dispersion if of_outcomes is None else of_outcomes,
-        ),
-        active=saved.active,
-        boundary=None if saved.boundary is None else _restore_boundary(saved.boundary),
-        tested=None if saved.tested is None else _restore_tests(saved.tested),
-        settings=saved.settings,
-        facts=saved.facts,
-        notes=saved.notes,
-        infinite=saved.infinite,
+        statistics=statistics,
+        boundary=saved.boundary and _restore_boundary(saved.boundary),
+        tested=saved.tested and _restored(ChainTests, saved.tested),
     )
+
+
+def _converted(convert: Callable[[Any], Any], holder: Any, *names: str) -> dict[str, Any]:
+    """These covariance matrices of the holder, by name. One that is None stays so."""
+    matrices = {name: getattr(holder, name) for name in names}
+    return {name: None if x is None else convert(x) for name, x in matrices.items()}
 
 
 def _describe_errors(covariance: Covariance) -> SavedCovariance:
-    found = covariance.satterthwaite
-    return SavedCovariance(
-        matrix=describe_covariance(covariance.matrix),
-        df=covariance.df,
-        method=covariance.method,
-        satterthwaite=None
-        if found is None
-        else SavedSatterthwaite(
-            model=describe_covariance(found.model),
-            noise=describe_covariance(found.noise),
-            by_term=found.by_term,
-            variances=found.variances,
-            clustered=found.clustered,
-            skewness=found.skewness,
-        ),
-        bias=covariance.bias,
-        prior=None if covariance.prior is None else describe_covariance(covariance.prior),
-    )
+    parts = _converted(describe_covariance, covariance, "matrix", "prior")
+    if (found := covariance.satterthwaite) is not None:
+        own = _converted(describe_covariance, found, "model", "noise")
+        parts["satterthwaite"] = _described(SavedSatterthwaite, found, **own)
+    return _described(SavedCovariance, covariance, **parts)
 
 
 def _restore_errors(saved: SavedCovariance) -> Covariance:
-    found = saved.satterthwaite
-    return Covariance(
-        matrix=restore_covariance(saved.matrix),
-        df=saved.df,
-        method=saved.method,
-        satterthwaite=None
-        if found is None
-        else Satterthwaite(
-            model=restore_covariance(found.model),
-            noise=restore_covariance(found.noise),
-            by_term=found.by_term,
-            variances=found.variances,
-            clustered=found.clustered,
-            skewness=found.skewness,
-        ),
-        bias=saved.bias,
-        prior=None if saved.prior is None else restore_covariance(saved.prior),
-    )
+    parts = _converted(restore_covariance, saved, "matrix", "prior")
+    if (found := saved.satterthwaite) is not None:
+        own = _converted(restore_covariance, found, "model", "noise")
+        parts["satterthwaite"] = _restored(Satterthwaite, found, **own)
+    return _restored(Covariance, saved, **parts)
 
 
 def _describe_boundary(boundary: Boundary) -> SavedBoundary:
-    geometry = boundary.geometry
-    return SavedBoundary(
-        geometry=SavedGeometry(
-            inverse=describe_covariance(geometry.inverse),
-            covariance=describe_covariance(geometry.covariance),
-            df=geometry.df,
-            A=geometry.A,
-            slack=geometry.slack,
-            multipliers=geometry.multipliers,
-            chain=geometry.chain,
-        ),
-        ranges=boundary.ranges,
-    )
+    own = _converted(describe_covariance, boundary.geometry, "inverse", "covariance")
+    geometry = _described(SavedGeometry, boundary.geometry, **own)
+    return SavedBoundary(geometry=geometry, ranges=boundary.ranges)
 
 
 def _restore_boundary(saved: SavedBoundary) -> Boundary:
-    geometry = saved.geometry
-    return Boundary(
-        geometry=Geometry(
-            inverse=restore_covariance(geometry.inverse),
-            covariance=restore_covariance(geometry.covariance),
-            df=geometry.df,
-            A=geometry.A,
-            slack=geometry.slack,
-            multipliers=geometry.multipliers,
-            chain=geometry.chain,
-        ),
-        ranges=saved.ranges,
-    )
-
-
-def _describe_tests(tested: ChainTests) -> SavedTests:
-    return SavedTests(
-        chains=tested.chains,
-        terms=tested.terms,
-        statistics=tested.statistics,
-        p_values=tested.p_values,
-        free=tested.free,
-    )
-
-
-def _restore_tests(saved: SavedTests) -> ChainTests:
-    return ChainTests(
-        chains=saved.chains,
-        terms=saved.terms,
-        statistics=saved.statistics,
-        p_values=saved.p_values,
-        free=saved.free,
-    )
+    own = _converted(restore_covariance, saved.geometry, "inverse", "covariance")
+    return Boundary(_restored(Geometry, saved.geometry, **own), saved.ranges)
 
 
 def _has_mean(loss: Loss) -> bool:

@@ -1,5 +1,7 @@
 """How far new rows have moved from the training rows: the population stability index (PSI)."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, chndtr, chndtrinc
@@ -11,15 +13,17 @@ from jaxreg.data.rows import RowOptions
 from jaxreg.intervals.wald import critical
 from jaxreg.linalg.matrices import indicators
 from jaxreg.losses import Loss
-from jaxreg.model.bins import Bins, Profile, Shares
+from jaxreg.model.bins import Bins, Profile, Shares, distinct
 from jaxreg.model.fitted import FittedModel
 from jaxreg.model.held_out import SharedRows, are_grouped, fitted_rows
 from jaxreg.model.inference import Training
 from jaxreg.model.metrics import predicted
+from jaxreg.model.segments import Segments, Tables
 from jaxreg.model.uncertainty import Spread, Units, combined, groupings
 from jaxreg.runtime.backend import float64
 
 COLUMNS = ("psi", "lower", "upper", "p_value")
+SCORE = "(score)"
 PROFILE_CELLS, LEAST_PROFILE_ROWS = 3_000_000, 20_000
 """A larger table is profiled from a sample of its rows, so that saving stays quick. The second
 number of rows adds about 0.0005 to an index."""
@@ -156,3 +160,30 @@ def stability_index(old: Shares, new: Shares, tail: float) -> tuple[float, float
 
     lower, upper = noise * limit(1 - tail), noise * limit(tail)
     return index, min(lower, index), max(upper, index), chdtrc(df, statistic)
+
+
+def by_segment(
+    profile: Profile,
+    rows: SharedRows,
+    is_scored: np.ndarray,
+    segments: Segments,
+    codes: Mapping[str, np.ndarray],
+    tail: float,
+) -> Tables:
+    """The score's index is of the rows that have one, and each column's is of all the rows."""
+
+    def index(old: Shares, population: Population, new: np.ndarray) -> tuple[float, ...]:
+        return stability_index(old, population.shares(old.bins, new), tail)
+
+    bands = profile.score.bins.codes(pd.Series(predicted(rows.table)))
+    names, found = [SCORE, *(distinct(name, SCORE) for name in codes)], {}
+    for label, chosen in segments.places(rows).items():
+        population, origin = Population(rows.take(chosen)), rows.table.index[chosen]
+        of_score: tuple[float, ...] = (np.nan,) * len(COLUMNS)
+        if len(scored := chosen[is_scored[chosen]]):
+            is_all = len(scored) == len(chosen)
+            own = population if is_all else Population(rows.take(scored))
+            of_score = index(profile.score, own, bands[scored])
+        indices = [index(profile.columns[x], population, codes[x][origin]) for x in codes]
+        found[label] = pd.DataFrame([of_score, *indices], names, list(COLUMNS))
+    return found

@@ -13,7 +13,8 @@ from jaxreg.model.held_out import Roles, SharedRows, fitted_rows, score, shared_
 from jaxreg.model.outcomes import read_outcomes
 from jaxreg.model.ranking import Ranking
 from jaxreg.model.scores import has_amounts
-from jaxreg.model.validation import ALL, Validation, of_all
+from jaxreg.model.segments import ALL
+from jaxreg.model.validation import Validation, of_all
 from jaxreg.plots.axes import GUIDE, MAX_POINTS, literal, name_places, new_axes
 
 MAX_NAMED_SEGMENTS = 25

@@ -9,7 +9,7 @@ from sklearn.isotonic import IsotonicRegression
 
 import jaxreg
 from jaxreg.constraints import resolve
-from jaxreg.data.formula.encoder import learn
+from jaxreg.data.formula.learning import learn
 from jaxreg.data.sample import sides_of
 from tests.support import quietly
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from jaxreg.data.encoders import Encoder
-from jaxreg.data.formula.encoder import Formula, Learner
+from jaxreg.data.formula.encoder import Formula
+from jaxreg.data.formula.learning import Learner
 from jaxreg.data.matrix import ModelMatrix
 from jaxreg.data.source import Source
 
