@@ -18,7 +18,6 @@ from jaxreg.core.solution import Solution, Status, status_of
 from jaxreg.core.step import QuadraticModel, newton_step, project
 from jaxreg.linalg.by_predictor import weighted
 from jaxreg.linalg.curvature import Curvature
-from jaxreg.linalg.dense import TRACED_ROWS
 from jaxreg.runtime import draws
 from jaxreg.runtime.backend import STATIC, Array, choose, pytree
 
@@ -27,6 +26,8 @@ VALUE_NOISE = 1e-6
 WIDE = 16
 """From so many columns on, XLA adds up weighted rows several times faster than it multiplies a
 vector by a matrix. Several lanes make that a product of matrices, which is faster still."""
+SUMMED_ROWS = 2048
+"""So many rows are added up in their own type, and those sums in float64."""
 
 
 class Lane(NamedTuple):
@@ -212,7 +213,7 @@ def _measure(
         pull -= derivatives.penalty_terms(problem, anchor).gradient
     design, values = problem.design, weighted(problem.counts * problem.weights, slope)
     if is_alone and design.is_dense and design.n_coef >= WIDE:
-        height = math.gcd(design.n_rows, TRACED_ROWS)
+        height = math.gcd(design.n_rows, SUMMED_ROWS)
         blocks = design.matrix().reshape(-1, height, design.n_coef)
         summed = (values.reshape(-1, height, 1) * blocks).sum(axis=1).sum(axis=0, dtype=float)
     else:
