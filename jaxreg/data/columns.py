@@ -43,6 +43,11 @@ def as_frame(table: Any, needed: Collection[str] = ()) -> pd.DataFrame:
     return table if table.columns.inferred_type == "string" else table.rename(columns=str)
 
 
+def table_of(new: Any) -> pd.DataFrame:
+    """New rows as a frame. Those of an array have no named columns."""
+    return as_frame(new) if is_frame(new) else pd.DataFrame(index=range(np.shape(new)[0]))
+
+
 def is_foreign(table: Any) -> bool:
     """Whether a table is of polars or Arrow, whose columns never change in place."""
     return is_frame(table) and not isinstance(table, pd.DataFrame | Mapping)
@@ -100,9 +105,8 @@ def as_table(value: Any, role: str, frame: pd.DataFrame, labelled: bool) -> pd.D
         table = as_frame(value)
     elif isinstance(value, pd.Index | pd.api.extensions.ExtensionArray):
         table = pd.Series(value).to_frame(role)
-    elif hasattr(
-        value, "to_pandas"
-    ):  # A column of polars or Arrow, whose levels may have an order.
+    elif hasattr(value, "to_pandas"):
+        # A column of polars or Arrow, whose levels may have an order.
         table = _in_order(pd.DataFrame({role: value.to_pandas()}))
     else:
         array = np.asanyarray(value, dtype=object if _has_text(value) else None)
@@ -187,6 +191,11 @@ def holds_levels(column: pd.Series) -> bool:
         return False
     numeric = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
     return pd.api.types.infer_dtype(column, skipna=True) not in numeric
+
+
+def holds_amounts(column: pd.Series) -> bool:
+    """Whether a column is of numbers, and not of levels, booleans or times."""
+    return not (holds_levels(column) or column.dtype.kind in "bmM")
 
 
 def holds_text(column: pd.Series) -> bool:

@@ -44,8 +44,7 @@ class Bins(NamedTuple):
 
     @classmethod
     def of(cls, column: pd.Series, weights: np.ndarray, is_factor: bool = False) -> "Bins":
-        is_number = not (is_factor or col.holds_levels(column) or column.dtype.kind in "bmM")
-        if is_number and column.nunique() > N_BANDS:
+        if not is_factor and col.holds_amounts(column) and column.nunique() > N_BANDS:
             return cls.of_numbers(col.as_floats(column), weights)
         codes, labels, _ = factorize(column)
         sizes = np.bincount(codes[codes >= 0], weights[codes >= 0], len(labels))

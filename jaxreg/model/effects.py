@@ -60,10 +60,7 @@ class Portfolio(NamedTuple):
     def of(cls, model: FittedModel, data: Any) -> "Portfolio":
         predictor, inference = model.predictor, model.inference
         if data is not None:
-            rows = predictor.read(data, "mean")
-            frame = (
-                col.as_frame(data) if col.is_frame(data) else pd.DataFrame(index=range(len(rows.X)))
-            )
+            rows, frame = predictor.read(data, "mean"), col.table_of(data)
             exposure = np.ones(len(frame))
             for name in (predictor.columns.weights, predictor.columns.frequency):
                 if isinstance(name, str):
@@ -239,7 +236,7 @@ def _curve(
     name: str, terms: list[str], x: pd.Series, rows: Portfolio, columns: np.ndarray, n_points: int
 ) -> Effect:
     """Each cell takes the design of one of its rows: the middle one, by exposure."""
-    is_number = not (col.holds_levels(x) or x.dtype.kind in "bmM")
+    is_number = col.holds_amounts(x)
     codes, distinct, _ = factorize(x).among(None)
     cells = codes = codes.astype(int) % (len(distinct) + 1)  # The gaps come last.
     mass = np.bincount(codes, rows.exposure)

@@ -64,8 +64,7 @@ class SharedRows(NamedTuple):
 def frame_of(test: Any) -> tuple[pd.DataFrame, bool]:
     """The table of a frame or of a pair `(X, y)`, and whether its index is the user's own."""
     X = test[0] if isinstance(test, tuple) else test
-    frame = col.as_frame(X) if col.is_frame(X) else pd.DataFrame(index=range(np.shape(X)[0]))
-    return frame, isinstance(X, pd.DataFrame)
+    return col.table_of(X), isinstance(X, pd.DataFrame)
 
 
 @float64()

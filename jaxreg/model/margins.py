@@ -13,6 +13,7 @@ from jaxreg.data import columns as col
 from jaxreg.data.encoders import Columns, as_matrix, from_series
 from jaxreg.data.levels import factorize
 from jaxreg.data.predictors import Predictors, formulas_of, members_of
+from jaxreg.data.rows import not_negative
 from jaxreg.errors import DataError, OptionError, listing, suggestion, warn
 from jaxreg.inference.covariance import Linear
 from jaxreg.linalg.by_predictor import main
@@ -74,9 +75,8 @@ def _new_rows(model: FittedModel, new: Any) -> tuple[np.ndarray, Matrix, np.ndar
     eta, shares = predictor.eta(rows), np.ones(len(rows.X))
     for name in (roles.weights, roles.frequency):
         if isinstance(name, str) and col.is_frame(new) and name in col.column_names(new):
-            values = col.as_numbers(column := col.column_of(col.as_frame(new, [name]), name))
-            col.refuse_rows(values < 0, column, "must not be negative")
-            shares = shares * values
+            column = col.column_of(col.as_frame(new, [name]), name)
+            shares = shares * not_negative(column, "a weight")
     if not (used := np.isfinite(main(eta)) & (shares > 0)).any():
         raise DataError("None of the rows has a prediction and a weight.")
     return (

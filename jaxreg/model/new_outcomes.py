@@ -168,9 +168,7 @@ def _dispersions(model: FittedModel, new: Any, weights: Any) -> np.ndarray:
     else:
         new = model.training_rows("Outcomes") if new is None else new
         new = from_series(new, model.predictor.encoder) if isinstance(new, pd.Series) else new
-        frame = (
-            col.as_frame(new) if col.is_frame(new) else pd.DataFrame(index=range(np.shape(new)[0]))
-        )
+        frame = col.table_of(new)
         values = col.as_numbers(col.as_column(source, "weights", frame, new is frame))
     if (values <= 0).any():
         raise DataError("The weight of a new outcome must be positive.")

@@ -26,14 +26,12 @@ from jaxreg.model.scores import predicts_means
 from jaxreg.model.segments import ALL, Segments, Tables
 from jaxreg.model.summary import Summary
 from jaxreg.model.uncertainty import MAX_REPLICATES
-from jaxreg.model.unscored import UNDETERMINED, on_unseen, reasons_of
+from jaxreg.model.unscored import COMMONEST, UNDETERMINED, on_unseen, reasons_of
 from jaxreg.runtime.backend import float64
 
 TABLES = ("metrics", "bands", "factors", "stability")
 MAX_SHOWN = 25
 """Rows of a table in the summary, which picks the most striking."""
-MAX_REASONS = 5
-"""So many of the commonest reasons are given for rows that cannot be scored."""
 ROLES = ("weights", "frequency", *CLUSTERS)
 """The columns of a table of scores that a row needs to count for stability."""
 BEFORE_THE_OUTCOME = ("eta", "probability", "mean", "exposure", *ROLES)
@@ -202,4 +200,4 @@ def _reasons(model: FittedModel, unscored: pd.DataFrame) -> str:
     """The commonest in brackets, or nothing if no column explains these rows."""
     reasons = reasons_of(on_unseen(model, "missing"), unscored)
     each = reasons[reasons != UNDETERMINED].str.split("; ").explode().value_counts()
-    return f" ({listing(each.index, MAX_REASONS)})" if len(each) else ""
+    return f" ({listing(each.index, COMMONEST)})" if len(each) else ""
