@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 from scipy.sparse import csr_array
 
 from jaxreg.linalg.matrices import Matrix, row_norms, scale_columns, scale_rows
@@ -30,9 +29,6 @@ class Directions(NamedTuple):
 
     def take(self, chosen: np.ndarray) -> "Directions":
         return self._replace(vectors=self.vectors[chosen])
-
-    def followed_by(self, more: "Directions") -> "Directions":
-        return self._replace(vectors=scipy.sparse.vstack([self.vectors, more.vectors], "csr"))
 
     def signs(self, contrasts: Matrix, tolerance: float = ORTHOGONAL) -> csr_array:
         """Whether each contrast rises (1) or falls (-1) along each, shape (contrasts, k)."""

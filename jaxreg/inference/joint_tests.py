@@ -4,8 +4,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
-import scipy.sparse
 from scipy.special import chdtrc, fdtrc
 
 from jaxreg.core import derivatives
@@ -15,6 +13,7 @@ from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.covariance import CovarianceMatrix
 from jaxreg.linalg.matrices import dense
 from jaxreg.linalg.small import DEPENDENT_ROWS, diagonal_scale, exceeds, inverse_root
+from jaxreg.linalg.subspaces import null_basis
 from jaxreg.strategy.choice import minimum_near
 
 
@@ -106,14 +105,9 @@ def restricted(solved: SolvedProblem, targets: Linear) -> SolvedProblem | None:
         )
     toward = solved.curvature.solve(contrasts.T)
     origin = solved.coef - toward @ np.linalg.solve(contrasts @ toward, targets.estimate)
-    # Only the coefficients that the targets involve are mixed. The border's stay in front.
-    involved, norms = np.flatnonzero(contrasts.any(axis=0)), solved.column_norms
-    mixed = (
-        scipy.linalg.null_space(contrasts[:, involved] / norms[involved]) / norms[involved, None]
-    )
-    eye = scipy.sparse.eye_array(problem.n_coef, format="csc")
-    parts = eye[:, involved] @ scipy.sparse.csr_array(mixed), eye[:, ~contrasts.any(axis=0)]
-    inner = Coordinates(origin, scipy.sparse.hstack(parts, "csr"))
+    involved = contrasts.any(axis=0)
+    free = null_basis(contrasts[:, involved], involved, solved.column_norms[involved])
+    inner = Coordinates(origin, free)
     coef, settings = origin, problem.settings
     if width := inner.basis.shape[1]:
         design, offset = problem.design.times(inner.basis), problem.eta(origin)

@@ -7,7 +7,6 @@ negative binomial. They are then held there, and the other terms are fitted as t
 from dataclasses import replace
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 
 from jaxreg.data.predictors import members_of
@@ -17,6 +16,7 @@ from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.by_predictor import own
 from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.matrices import dense, has_entries
+from jaxreg.linalg.subspaces import null_basis
 from jaxreg.model.specification import Specification
 
 COLLAPSED = 1e20
@@ -61,10 +61,8 @@ def held(spec: Specification, flat: Directions, coef: np.ndarray) -> Specificati
     """Without these directions, which are fixed where `coef` has them."""
     problem, working, origin = spec.problem, spec.working, flat.part_of(coef)
     involved = has_entries(flat.signs(scipy.sparse.eye_array(len(coef), format="csr")))
-    eye, scale = scipy.sparse.eye_array(len(coef), format="csc"), flat.scale[involved]
-    rest = scipy.linalg.null_space(dense(flat.vectors[:, involved]) * scale) / scale[:, None]
-    mixed = eye[:, involved] @ scipy.sparse.csr_array(rest * scale.mean())
-    inner = scipy.sparse.hstack([mixed, eye[:, ~involved]], "csr")
+    scale = flat.scale[involved] / flat.scale[involved].mean()
+    inner = null_basis(dense(flat.vectors[:, involved]) * scale**2, involved, scale)
     design, terms = problem.design.times(inner), working.coordinates
     infinite = np.sign(terms.basis @ origin) * flat.moves(terms.basis)
     coordinates = Coordinates(terms.outer_point(origin), terms.basis @ inner)
