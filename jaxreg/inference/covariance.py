@@ -19,6 +19,8 @@ from jaxreg.linalg.matrices import Matrix
 ROW_TYPES = ("HC0", "HC1", "HC2", "HC3")
 CLUSTER_TYPES = ("CR0", "CR1", "CR2", "CR3")
 COV_TYPES = ("classical", *ROW_TYPES, "HAC", *CLUSTER_TYPES)
+WITH_PRIOR = ", with the penalties' bias (Bayesian)"
+OF_CONSTANT = "zero, since the response is constant"
 FEW_TERMS = 20
 """HC3 divides by `1 - leverage` twice, where once is unbiased. The default does so once for
 the mean leverage of any further terms, or a dummy for each two rows would double each variance."""
@@ -52,6 +54,25 @@ class Covariance(NamedTuple):
     """Of the working coefficients, if tests and intervals allow for one."""
     prior: CovarianceMatrix | None = None
     """The part of `matrix` that stands for the bias of quadratic penalties."""
+
+    # A saved model keeps only the words of `method`, so these read them, and no other code does.
+    @property
+    def is_clustered(self) -> bool:
+        return " clusters" in self.method
+
+    @property
+    def is_sandwich(self) -> bool:
+        return " sandwich" in self.method
+
+    @property
+    def is_classical(self) -> bool:
+        """With the family's own dispersion, and the exact curvature."""
+        return self.method.removesuffix(WITH_PRIOR) == "classical"
+
+    @property
+    def is_void(self) -> bool:
+        """Whether there are no errors, or they are zero by rule. `method` then says why."""
+        return not self.matrix.is_finite or self.method == OF_CONSTANT
 
     def with_prior(self, prior: CovarianceMatrix | None) -> "Covariance":
         return self if prior is None else self._replace(matrix=self.matrix + prior, prior=prior)
@@ -116,7 +137,7 @@ def covariance(solved: SolvedProblem, errors: Errors) -> Covariance:
     if solved.problem.has_lasso and not (solved.has_intervals and is_identified(solved)):
         return Covariance(nothing * np.nan, np.inf, "none, since a lasso selects its terms")
     if solved.is_constant and not (errors.kind == "classical" and solved.known_dispersion):
-        return Covariance(nothing * 0.0, np.inf, "zero, since the response is constant")
+        return Covariance(nothing * 0.0, np.inf, OF_CONSTANT)
     if band is not None and not band.enough:
         why = "none, since too few rows lie near or beyond the kinks of the loss"
         return Covariance(nothing * np.nan, np.inf, why)
@@ -129,7 +150,7 @@ def covariance(solved: SolvedProblem, errors: Errors) -> Covariance:
     if solved.problem.has_lasso:
         found = found._replace(bias=lasso_bias(solved))
     if (prior := sandwiches.of_prior(solved)) is not None:
-        method += ", with the penalties' bias (Bayesian)"
+        method += WITH_PRIOR
     return found._replace(method=method).with_prior(prior)
 
 

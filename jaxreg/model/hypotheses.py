@@ -114,9 +114,8 @@ def _independent(rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def _why_untested(model: FittedModel) -> str:
-    matrix, _, method, *_ = model.inference.covariance
-    if not matrix.is_finite or method.startswith("zero"):
-        return f"the standard errors are {method}"
+    if (covariance := model.inference.covariance).is_void:
+        return f"the standard errors are {covariance.method}"
     return TOO_FEW if (model.se > 0).any() else "the fit is perfect"
 
 
@@ -192,7 +191,7 @@ def _wald(model: FittedModel, own: np.ndarray, relatives: np.ndarray) -> Test:
     # The hypothesis is best stated by the model's covariance, which has no noise from residuals.
     if covariance.satterthwaite is not None:
         matrix = covariance.satterthwaite.model
-    elif len(own) + len(relatives) > covariance.df and "clusters" in covariance.method:
+    elif len(own) + len(relatives) > covariance.df and covariance.is_clustered:
         return Test(np.nan, len(own), np.nan)
     else:
         matrix = covariance.matrix

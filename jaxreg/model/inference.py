@@ -245,9 +245,7 @@ class Training:
         if self.shrinks or not self.covariance.matrix.is_finite:
             return notes
         notes += remarks.of_errors(self.spec, self.solved, self.covariance, self.errors)
-        is_classical = (
-            self.cov_type or self.covariance.method.partition(", with the p")[0]
-        ) == "classical"
+        is_classical = self.cov_type == "classical" or self.covariance.is_classical
         if is_classical and self.solved.band is None:
             robust = covariance(self.stiffened, self.errors._replace(kind="HC1"))
             notes += remarks.disagreement(self.spec, self.solved, self.errors.support(), robust)

@@ -152,7 +152,7 @@ def of_errors(
         found.append(
             f"The data are overdispersed: their Pearson dispersion is {excess:.3g}, not 1."
         )
-    if errors.kind is None and "sandwich" in covariance.method:
+    if errors.kind is None and covariance.is_sandwich:
         theirs = "CR1" if errors.clusters.codes else "classical"
         found.append(
             "The errors assume only that the mean is right. "
