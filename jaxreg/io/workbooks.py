@@ -56,6 +56,8 @@ def _only_sheet(content: bytes, wanted: str | None, with_merges: bool) -> Calami
     sheets = {name: sheet for name, sheet in sheets.items() if sheet.height}
     if not sheets:
         raise DataError("it is empty.")
+    # Beside a table, a sheet with a single column holds notes.
+    sheets = {name: sheet for name, sheet in sheets.items() if sheet.width > 1} or sheets
     if len(sheets) > 1:
         raise DataError(f"it has several sheets ({listing(sheets)}). Name one with the key sheet.")
     return next(iter(sheets.values()))

@@ -104,6 +104,14 @@ def test_parquet_and_workbooks(tmp_path):
     assert_expected(read_table(tmp_path / "data.xlsx", Reading(sheet=2024)).frame)
 
 
+def test_a_sheet_of_notes_beside_the_table_is_passed_over(tmp_path):
+    with pd.ExcelWriter(tmp_path / "data.xlsx") as book:
+        pd.DataFrame({"About": ["Loans of 2024"]}).to_excel(book, sheet_name="Notes", index=False)
+        EXPECTED.to_excel(book, sheet_name="Loans", index=False)
+    assert_expected(read_table(tmp_path / "data.xlsx", Reading()).frame)
+    assert list(read_table(tmp_path / "data.xlsx", Reading(sheet="Notes")).frame) == ["About"]
+
+
 @pytest.mark.parametrize("label", ["Total", "", "all"])
 def test_a_last_row_of_sums_is_refused_wherever_its_label_is(tmp_path, label):
     text = "x,kind,n\n" + "".join(f"{k}.5,a,{k * k}\n" for k in range(8)) + f"32,{label},140\n"
