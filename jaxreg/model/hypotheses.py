@@ -200,11 +200,8 @@ def _wald(model: FittedModel, own: np.ndarray, relatives: np.ndarray) -> Test:
 
 
 def _penalized(model: FittedModel, own: np.ndarray, relatives: np.ndarray) -> Test:
-    covariance, terms, encoder = (
-        model.inference.covariance,
-        model.linear_terms,
-        model.predictor.encoder,
-    )
+    covariance, terms = model.inference.covariance, model.linear_terms
+    encoder = model.predictor.encoder
     targets = joint_tests.after(covariance.matrix, terms.take(own), terms.take(relatives))
     weights = prior_weights(prior_terms(encoder, encoder.intercept), len(model.terms))
     return joint_tests.penalized_test(covariance, targets, not weights[:, own].any(axis=0).all())

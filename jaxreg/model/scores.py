@@ -3,6 +3,7 @@
 Which columns there are depends on the loss, and `metrics.METRICS` says what each allows.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -51,13 +52,16 @@ class Scorer:
         self.settings = {name: saved.get(name, value) for name, value in loss.settings.items()}
         self.saturated = _saturated(loss, y, self.settings)
 
+    @cached_property
+    def _deviance_at_no_loss(self) -> np.ndarray:
+        """The part of each row's deviance that depends on its outcome alone."""
+        return self.kernel.deviances(np.zeros(len(self.y)), self.y, self.settings)
+
     def __call__(self, eta: np.ndarray) -> dict[str, Any]:
         predictor, y = self.predictor, first_column(self.y)
         loss, codes = predictor.loss, predictor.response.codes
-        values, mean = (
-            self.kernel.rows(eta, self.y, self.settings).value,
-            predictor.convert(eta, "mean"),
-        )
+        values = self.kernel.rows(eta, self.y, self.settings).value
+        mean = predictor.convert(eta, "mean")
         found: dict[str, Any] = {"y": y, "eta": main(eta)}
         if loss.has_several:
             further = zip(predictor.names, eta.T)
@@ -82,7 +86,7 @@ class Scorer:
         loss, y = self.predictor.loss, first_column(self.y)
         if loss.has_deviance and loss.takes_labels:
             # The loss stays finite where a probability rounds to 1.
-            deviances = self.kernel.deviances(values, self.y, self.settings)
+            deviances = 2 * values + self._deviance_at_no_loss
             return {"probability": chance, "log_loss": deviances / 2 + entr(y) + entr(1 - y)}
         kept = np.clip(chance, LEAST_CHANCE, 1 - LEAST_CHANCE)
         log_loss = -event * np.log(kept) - (1 - event) * np.log1p(-kept)
@@ -92,7 +96,7 @@ class Scorer:
         loss, found = self.predictor.loss, {}
         if loss.has_deviance and self.y.ndim == 1:
             if not loss.squared:
-                found["deviance"] = self.kernel.deviances(values, self.y, self.settings)
+                found["deviance"] = 2 * values + self._deviance_at_no_loss
         elif not (loss.has_several and loss.likelihood):
             found["loss"] = values
         if self.saturated is not None:

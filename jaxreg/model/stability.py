@@ -52,11 +52,8 @@ def profile_of(model: FittedModel) -> Profile | None:
     """None for a file that was saved without one."""
     if not isinstance(model.inference, Training):
         return model.profile
-    rows, encoder, given = (
-        fitted_rows(model, "A profile"),
-        model.predictor.encoder,
-        model.inference.spec.sample.rows,
-    )
+    rows, encoder = fitted_rows(model, "A profile"), model.predictor.encoder
+    given = model.inference.spec.sample.rows
     if has_independent_trials(rows, model.predictor.loss):
         rows = counting_trials(rows)
     whole = rows

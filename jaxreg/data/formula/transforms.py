@@ -2,7 +2,8 @@
 
 To add one that learns from the rows of the fit, write `f(x, *settings, _state)`, mark it with
 `@stateful_transform`, and list it in LEARNERS. It fills `_state` if that is empty, and otherwise
-only reads it. It gives numbers, a dict of numeric columns, or a categorical.
+only reads it. It gives numbers, a dict of numeric columns, or a categorical. If it counts rows, it
+also takes `_counts` and is listed in LEARNERS_OF_COUNTS.
 """
 
 from collections.abc import Callable, Sequence
