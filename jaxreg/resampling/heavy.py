@@ -33,12 +33,12 @@ class HeavyUnits:
     """One row of each unit."""
     counts: Array
     hessians: Array
-    """Shape (units, coefficients, coefficients)."""
+    """Shape (units, border, border), with any levels eliminated."""
 
-    def change(self, counts: Array) -> Bordered:
+    def recounted(self, hessian: Bordered, counts: Array) -> Bordered:
         gains = counts[self.rows].astype(self.counts.dtype) / self.counts - 1
         flat = gains @ self.hessians.reshape(len(gains), -1)
-        return Bordered.of(flat.reshape(self.hessians.shape[1:]))
+        return replace(hessian, corner=hessian.corner + flat.reshape(hessian.corner.shape))
 
 
 @pytree
@@ -49,8 +49,9 @@ class HeavyRows:
     weights: Array
     """Each row's weight in the Hessian, at its count in the fit."""
 
-    def change(self, counts: Array) -> Bordered:
-        return self.design.gram(weighted(counts[self.rows] / self.counts - 1, self.weights))
+    def recounted(self, hessian: Bordered, counts: Array) -> Bordered:
+        gains = counts[self.rows] / self.counts - 1
+        return hessian + self.design.gram(weighted(gains, self.weights))
 
 
 def unit_leverage(solved: SolvedProblem, prepared: PreparedScheme, norms: np.ndarray) -> np.ndarray:
@@ -90,9 +91,13 @@ def find_heavy(
         heavy |= thin & np.isin(levels, levels[heavy])
     rows, weights = np.flatnonzero(heavy), weighted(problem.shares, solved.row_curvature)
     _, firsts, units = np.unique(rows if alike is None else alike[rows], True, True)
-    size, p = padded_size(len(firsts)), problem.n_coef
-    if design.is_dense and size * p * p <= MAX_TABLE_CELLS:
-        hessians = _unit_hessians(np.asarray(whitened[rows]), weights[rows], units, size)
+    size, p = padded_size(len(firsts)), design.n_border
+    if size * p * p <= MAX_TABLE_CELLS and (design.is_dense or _keeps_means(problem, prepared)):
+        if design.is_dense:
+            columns = np.asarray(whitened[rows])
+        else:
+            columns = design.take(rows).matvec(np.vstack([np.eye(p), -curvature.means]))
+        hessians = _unit_hessians(columns, weights[rows], units, size)
         rows = pad_rows(rows[firsts], size)
         return HeavyUnits(rows, problem.counts[rows].astype(hessians.dtype), hessians)
     size, own = padded_size(len(rows)), design.take(rows)
@@ -103,6 +108,13 @@ def find_heavy(
     )
     rows = pad_rows(rows, size)
     return HeavyRows(rows, problem.counts[rows], own, weights)
+
+
+def _keeps_means(problem: Problem, prepared: PreparedScheme) -> bool:
+    """Whether every replicate has the fit's level means, so that only the border's part changes."""
+    design = problem.design
+    is_plain = design.n_levels and not design.predictor_shape and not problem.penalties
+    return bool(is_plain) and prepared.draws_whole(design.level_codes())
 
 
 def _greatest_share(solved: SolvedProblem, rows: np.ndarray) -> float:

@@ -173,7 +173,7 @@ def by_secant(problem: Problem, method: Fast, lane: Lanes) -> tuple[Solution, Ar
     """A lane that starts from the fit gets back only as many coefficients as it came with."""
     secant = method.secant
     if method.heavy is not None and method.hessian is not None:
-        hessian = method.hessian + method.heavy.change(problem.counts)
+        hessian = method.heavy.recounted(method.hessian, problem.counts)
         hessian = derivatives.plus_penalty_hessian(problem, hessian)
         reference = Reference(secant.schur, jnp.zeros(hessian.n_levels))
         curvature, lost = reference.curvature_of(hessian)

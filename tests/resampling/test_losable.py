@@ -99,6 +99,20 @@ def test_a_loss_of_rank_that_is_no_level_is_still_found(structure):
     assert np.isfinite(boot.replicates["C(zone)[1]:x"]).all()
 
 
+def test_firms_that_dominate_a_panel_are_drawn_on_the_fast_path(fast_path_only):
+    random = np.random.default_rng(0)
+    firm = np.r_[np.arange(6000) % 600, np.arange(3000) % 3]
+    frame = pd.DataFrame({"firm": firm, "x": firm % 5 + random.normal(size=9000)})
+    frame["y"] = 1 + random.poisson(np.exp(0.2 * frame.x))
+    boot = jaxreg.fit("y ~ x | firm", frame, loss="poisson", cluster="firm").bootstrap(32)
+    assert isinstance(boot._local.heavy, heavy.HeavyUnits)
+    for i in range(4):
+        exact = jaxreg.fit(
+            "y ~ x | firm", frame, loss="poisson", frequency=boot.resample_weights(i)
+        )
+        assert_within(boot.replicates.loc[i], exact.coef, boot.se, 0.002)
+
+
 def test_the_fast_path_stays_on_when_the_heavy_units_hessians_do_not_fit(
     monkeypatch, fast_path_only
 ):
