@@ -4,8 +4,11 @@ import functools
 
 import numpy as np
 
-from experiments.benchmark import data, timing
+from experiments.benchmark import data, exact, factor_data, timing
 from experiments.benchmark.bootstraps import Judge
+from experiments.benchmark.tariff_bootstraps import CHECKED, resampler
+
+REPLICATES = 10_000
 
 
 def jobs(seed):
@@ -16,22 +19,35 @@ def jobs(seed):
         "quantile 5,000 x 10": lambda: data.simulate("quantile", 5000, 10),
         "lasso 5,000 x 10": lambda: data.simulate("squared", 5000, 10)._replace(l1=0.1),
     }
-    return {f"{name}, 10,000": functools.partial(measure, make) for name, make in makers.items()}
+    found = {name: functools.partial(of_dense, make) for name, make in makers.items()}
+    for zones in (10, 2000):
+        found[f"large tariff, {zones:,} zones"] = functools.partial(of_tariff, zones)
+    return {f"{name}, {REPLICATES:,}": job for name, job in found.items()}
 
 
-def measure(make):
-    import jax
-
+def of_dense(make):
     import jaxreg
 
     case = make()
-    with jax.default_device(jax.devices("cpu")[0]):
-        fit = jaxreg.fit(case.X, case.y, **case.options())
-        _, row = timing.ours(lambda: fit.bootstrap(10_000, device="gpu").replicates)
-        boot = fit.bootstrap(10_000, device="gpu")
-        judge = Judge(case, boot)
+    boot, row = timed(jaxreg.fit(case.X, case.y, device="cpu", **case.options()))
+    judge = Judge(case, boot)
     errors = [judge.error(k, x) for k, x in enumerate(boot.replicates.to_numpy()[judge.numbers])]
-    return row | {
-        "device": boot.device,
-        "error: worst, median": f"{max(errors):.0e}, {np.median(errors):.0e}",
-    }
+    return row | accuracy(errors)
+
+
+def of_tariff(zones):
+    tariff = factor_data.large(factor_data.LARGE_ROWS, zones)
+    (boot, row), truth = timed(tariff.fit()), exact.ExactTariff(tariff)
+    ours = boot.replicates[tariff.terms].to_numpy()[:CHECKED]
+    refits = [truth.refit(boot.resample_weights(i)) for i in range(CHECKED)]
+    return row | accuracy([exact.gap(*both, truth.se) for both in zip(ours, refits)])
+
+
+def timed(fit):
+    run = resampler(fit, REPLICATES, device="gpu")
+    _, row = timing.ours(run)
+    return run.result, row | {"device": run.result.device}
+
+
+def accuracy(errors):
+    return {"error: worst, median": f"{max(errors):.0e}, {np.median(errors):.0e}"}

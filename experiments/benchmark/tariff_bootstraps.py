@@ -49,11 +49,11 @@ def compare(make, replicates):
     return row | accuracy(errors(ours), ours, refits)
 
 
-def resampler(fit, replicates):
+def resampler(fit, replicates, **options):
     """A call that keeps its `Bootstrap`, and is timed until the replicates are a table."""
 
     def run():
-        boot = fit.bootstrap(replicates)
+        boot = fit.bootstrap(replicates, **options)
         assert len(boot.replicates) == replicates
         return boot
 
