@@ -51,7 +51,13 @@ def timed(call):
 
 
 def measure(name, sizes):
-    return {f"{n:,} rows, s (first call)": timed(all_calls(Inputs(n))[name]) for n in sizes}
+    found = {}
+    for n in sizes:
+        inputs = Inputs(n)
+        if name in command_calls(None):  # Writing the files is no part of the first call.
+            getattr(inputs, "workbook" if "Excel" in name else "files")
+        found[f"{n:,} rows, s (first call)"] = timed(all_calls(inputs)[name])
+    return found
 
 
 def ask(name, sizes):
