@@ -169,7 +169,8 @@ class Resampled:
                 return replicated.studentized(linear.estimate, replicates, *errors)
             if method == "percentile":
                 return replicated.Ordered(replicates).percentile
-            return getattr(replicated, method)(linear.estimate, replicates)
+            simple = replicated.basic if method == "basic" else replicated.normal
+            return simple(linear.estimate, replicates)
 
         n, k = targets.replicates.shape
         return map(of_run, blocks(k, k if method == "studentized" else max(1, SORT_CELLS // n)))

@@ -22,7 +22,7 @@ from jaxreg.model.outputs import Outputs, confidence_table, runs
 from jaxreg.model.reporting import BootstrapFindings, bootstrap_summary
 from jaxreg.model.scheme_choice import chosen_scheme
 from jaxreg.model.summary import Summary
-from jaxreg.model.targets import Interval
+from jaxreg.model.targets import Request
 from jaxreg.resampling.diagnosis import redraw
 from jaxreg.resampling.local import LocalProblem
 from jaxreg.resampling.minima import solve_replicates
@@ -213,7 +213,7 @@ class Bootstrap:
         )
         return replace(self, _refits=joined([self._refits, more]))._warned()
 
-    def _limits(self, chosen: Targets, asked: Interval, *more: Any) -> np.ndarray:
+    def _limits(self, chosen: Targets, asked: Request, *more: Any) -> np.ndarray:
         return targets.limits_of(self._model, self._resampled, chosen, asked, *more)
 
     @float64()
@@ -240,7 +240,7 @@ class Bootstrap:
         if terms is not None:
             places = Terms(names).positions(np.atleast_1d(terms).tolist(), "conf_int")
         chosen, ranges = self._coefficients.take(places), edge and edge.ranges[:, places]
-        found = self._limits(chosen, Interval(level, method, side, simultaneous), ranges)
+        found = self._limits(chosen, Request(level, method, side, simultaneous), ranges)
         return limits.as_frame(found, names[places])
 
     @float64()
@@ -256,7 +256,7 @@ class Bootstrap:
         """The estimate and interval of `function(coef)`, which gives a number or several."""
         index = pd.Series(function(self._model.coef)).index
         read = Function(function, self._model, self._resampled, self._coefficients)
-        asked = Interval(level, method, side, simultaneous)
+        asked = Request(level, method, side, simultaneous)
         found = self._limits(read.targets, asked, None, read.limits)
         return limits.with_estimate(read.linear.estimate, found, index)
 
@@ -274,7 +274,7 @@ class Bootstrap:
         moves = refits.coef - self._local.solved.coef
         labels, linear, values = margins.effects(self._model, new, variables, moves)
         chosen = targets.of_values(linear, values, resampled)
-        found = self._limits(chosen, Interval(level, method))
+        found = self._limits(chosen, Request(level, method))
         return limits.effect_table(
             labels, linear.estimate, resampled.standard_errors(chosen), found
         )
@@ -301,7 +301,7 @@ class Bootstrap:
         outputs, tail = Outputs(predictor, kind), limits.tail_of(level, side)
         if outputs.fall:
             side = {"lower": "upper", "upper": "lower"}.get(side, side)
-        asked = Interval(level, method, side, simultaneous)
+        asked = Request(level, method, side, simultaneous)
 
         def limits_of(etas: list[Linear]) -> np.ndarray:
             return self._limits(targets.of_outputs(outputs, etas, self._resampled), asked)

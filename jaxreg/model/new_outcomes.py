@@ -25,7 +25,7 @@ from jaxreg.losses.predictions import OutcomeSampler, evaluate
 from jaxreg.losses.samplers import DISTRIBUTIONS
 from jaxreg.model import limits, targets
 from jaxreg.model.fitted import FittedModel
-from jaxreg.model.outputs import Runs
+from jaxreg.model.outputs import RowRuns
 from jaxreg.model.predictor import NewRows, Predictor, labels_at
 from jaxreg.resampling.refits import NOT_CONVERGED
 from jaxreg.runtime import draws
@@ -37,7 +37,7 @@ DRAW_SIZE = 1 << 16
 
 
 def intervals(
-    model: FittedModel, new: Any, rows: NewRows, weights: Any, tail: float, in_runs: Runs
+    model: FittedModel, new: Any, rows: NewRows, weights: Any, tail: float, in_runs: RowRuns
 ) -> pd.DataFrame:
     """Each row's mean, with the limits of a new outcome."""
     predictor = model.predictor
@@ -108,7 +108,12 @@ def _limits_of_several(
 
 
 def simulated(
-    model: FittedModel, new: Any, rows: NewRows, weights: Any, resampled: Resampled, in_runs: Runs
+    model: FittedModel,
+    new: Any,
+    rows: NewRows,
+    weights: Any,
+    resampled: Resampled,
+    in_runs: RowRuns,
 ) -> pd.DataFrame:
     """An outcome for each replicate and row."""
     predictor, status, seed = model.predictor, resampled.refits.status, resampled.seed

@@ -20,11 +20,11 @@ from jaxreg.model.predictor import NewRows, Predictor
 NO_SLOPE = 1e-3
 """An output that has levelled off in a predictor has less slope than exp(-AT_LIMIT) left."""
 
-Runs = Iterator[tuple[np.ndarray, list[Linear]]]
+RowRuns = Iterator[tuple[np.ndarray, list[Linear]]]
 """The positions of some rows, with each of their linear predictors."""
 
 
-def runs(model: FittedModel, rows: NewRows, size: int) -> Runs:
+def runs(model: FittedModel, rows: NewRows, size: int) -> RowRuns:
     """The rows that have a prediction, with about `size` values of predictors at a time."""
     predictor = model.predictor
     eta = predictor.eta(rows).reshape(len(rows.X), len(predictor.names))
@@ -143,7 +143,7 @@ def confidence_table(
     rows: NewRows,
     outputs: Outputs,
     tail: float,
-    in_runs: Runs,
+    in_runs: RowRuns,
     limits_of: Callable[[list[Linear]], np.ndarray],
 ) -> pd.DataFrame:
     """Predictions with their intervals, whether from a covariance or from replicates.

@@ -20,7 +20,7 @@ from jaxreg.resampling.refits import NOT_CONVERGED, Refits
 from jaxreg.runtime.backend import side_by_side
 
 
-class Interval(NamedTuple):
+class Request(NamedTuple):
     """What a user asks for, as in `Bootstrap.conf_int`."""
 
     level: float
@@ -86,7 +86,7 @@ def limits_of(
     model: FittedModel,
     resampled: Resampled,
     chosen: Targets,
-    asked: Interval,
+    asked: Request,
     ranges: np.ndarray | None = None,
     by_default: Callable[[float], np.ndarray] | None = None,
 ) -> np.ndarray:

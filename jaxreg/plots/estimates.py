@@ -79,10 +79,8 @@ def lag_curve(
             raise OptionError("The fit has no chain of constraints to show, so name the terms.")
         terms = list(fit.terms[tested.terms[0]])
     table = _rows(_table(result if table is None else table, level), terms)
-    ax, places = (
-        new_axes(ax, "Constrained against free", ylabel="coefficient"),
-        np.arange(len(terms)),
-    )
+    ax = new_axes(ax, "Constrained against free", ylabel="coefficient")
+    places = np.arange(len(terms))
     ax.axhline(0, **GUIDE)
     ax.fill_between(places, table["lower"], table["upper"], alpha=0.2, linewidth=0)
     ax.plot(places, table["estimate"], "o-", label="constrained")
