@@ -73,7 +73,9 @@ def test_a_classifier_of_three_classes_is_scikit_learns():
     frame = outcomes()
     X, y = frame[["a", "b"]], frame.kind
     ours = Classifier().fit(X, y)
-    theirs = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(X, y)
+    theirs = LogisticRegression(solver="newton-cholesky", tol=1e-12)
+    # scikit-learn 1.10 has replaced C with its reciprocal.
+    theirs.set_params(**{"alpha": 0} if "alpha" in theirs.get_params() else {"C": np.inf}).fit(X, y)
     assert np.allclose(ours.predict_proba(X), theirs.predict_proba(X))
     assert np.allclose(ours.coef_, theirs.coef_ - theirs.coef_[0])
     assert (ours.predict(X) == theirs.predict(X)).all()

@@ -50,16 +50,17 @@ def test_repeated_sparse_entries_add_up_in_a_copy():
 
 def test_numbers_that_are_ready_are_not_copied():
     X, y = thinned(), table().real
-    sparse, frame = scipy.sparse.csr_matrix(X), pd.DataFrame(X)
+    sparse = scipy.sparse.csr_matrix(X)
     assert np.shares_memory(sample_of(X, y).X.numeric, X)
     assert np.shares_memory(sample_of(sparse, y).X.numeric.data, sparse.data)
-    assert np.shares_memory(sample_of(frame, y).X.numeric, frame.to_numpy())
 
 
 @pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 has no copy on write")
 def test_a_pandas_table_is_kept_without_a_copy():
     frame = table()
     assert np.shares_memory(sample_of("real ~ a", frame).rows.frame.c.values, frame.c.values)
+    numbers = pd.DataFrame(thinned())
+    assert np.shares_memory(sample_of(numbers, frame.real).X.numeric, numbers.to_numpy())
 
 
 @pytest.mark.parametrize("kind", [pl.from_pandas, pa.Table.from_pandas])

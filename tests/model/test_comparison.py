@@ -183,7 +183,7 @@ def test_classes_get_the_metrics_of_scikit_learn_however_they_are_numbered():
         assert found.value[name].to_dict() == pytest.approx(
             {
                 "log_loss": metrics.log_loss(test.kind, chances),
-                "brier": metrics.brier_score_loss(test.kind, chances),
+                "brier": ((pd.get_dummies(test.kind) - chances) ** 2).sum(axis=1).mean(),
                 "accuracy": metrics.accuracy_score(test.kind, chances.idxmax(axis=1)),
             }
         )
