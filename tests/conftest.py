@@ -1,5 +1,7 @@
 import gc
 import os
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -7,9 +9,33 @@ import pytest
 # Test processes run side by side, and idle BLAS threads would spin on each other's cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+# Tracing makes a great many lasting objects, and searching them takes a twentieth of the time.
+gc.set_threshold(50_000)
+
 MAPS = Path("/proc/self/maps")
 MOST_MAPS = 30_000
 """Linux allows a process 65,530 by default. Compiled code takes them, and past that XLA crashes."""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--optimised", action="store_true", help="compile every program in full")
+
+
+def pytest_configure(config):
+    """Compiling is most of the tests' time, and unoptimised code takes a half to a fifth of that.
+
+    The row kernels of single fits stay as users get them, and with a GPU so does everything.
+    """
+    from jaxreg.runtime import backend
+
+    if config.getoption("optimised") or find_spec("jax_plugins"):
+        return
+    quick = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+    backend.WIDE_VECTORS["xla_backend_optimization_level"] = 3
+    if version("jaxlib").startswith("0.10."):
+        quick += " --xla_cpu_use_fusion_emitters=false"
+        backend.WIDE_VECTORS["xla_cpu_use_fusion_emitters"] = True
+    os.environ.setdefault("XLA_FLAGS", quick)
 
 
 def pytest_runtest_setup(item):

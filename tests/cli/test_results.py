@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxreg
-from tests.support import ABC, table
+from tests.support import ABC, python, table
 
 VARIANTS = "variants:\n  free: {}\n  signed: {constraints: [c >= 0]}\n"
 
@@ -104,16 +104,16 @@ def test_what_jaxreg_did_not_write_is_left_alone(run):
     assert Path("results/c/notes.txt").read_text() == "mine"
 
 
-def test_a_killed_run_completes_with_identical_results(run):
+def test_a_killed_run_completes_with_identical_results(command):
     keys = "holdout: {share: 0.2}\nsweep: {bootstrap.seed: [0, 1], loss: [squared, expectile]}"
-    assert run(keys, "--out", "whole").code == 0
-    with subprocess.Popen(
-        [sys.executable, "-m", "jaxreg", "run", "c.yaml"], stdout=subprocess.PIPE
-    ) as process:
+    Path("c.yaml").write_text(f"data: data.csv\nformula: real ~ a + b\nreport: false\n{keys}")
+    words = "-m", "jaxreg", "run", "c.yaml"
+    python(*words, "--out", "whole")
+    with subprocess.Popen([sys.executable, *words], stdout=subprocess.PIPE) as process:
         assert process.stdout.readline().startswith(b"== ")
         process.kill()
     assert not Path("results/c/comparison.csv").exists()
-    assert "unchanged" in run(keys).out
+    assert "unchanged" in python(*words)
     assert contents("results") == contents("whole")
 
 

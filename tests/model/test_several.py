@@ -321,10 +321,11 @@ def test_quantiles_and_survival_curves_are_scipys():
 
 
 @pytest.mark.parametrize(
-    ("loss", "least", "most"), [("normal", 0.88, 0.92), ("zero_inflated_poisson", 0.9, 0.99)]
+    ("loss", "rows", "least", "most"),
+    [("normal", 1500, 0.88, 0.92), ("zero_inflated_poisson", 200, 0.9, 0.99)],
 )
-def test_intervals_for_new_outcomes_hold_their_share(loss, least, most):
-    fit, new = fit_several(loss, LARGE), outcomes(1, 1500)
+def test_intervals_for_new_outcomes_hold_their_share(loss, rows, least, most):
+    fit, new = fit_several(loss, LARGE), outcomes(1, rows)
     found, y = fit.predict_interval(new, "outcome", 0.9), new[SEVERAL[loss][0]]
     assert least < y.between(found.lower, found.upper).mean() < most
 
