@@ -3,7 +3,8 @@
     python -m experiments.benchmark [SECTION ...] [--only TEXT] [--seed N]
     python -m experiments.benchmark [SECTION ...] --against DIR [--seconds S]
 
-Each job runs in a new process, so its first call is cold and its peak memory is its own.
+Each job runs in a new process with no kept programs, so its first call is cold, compilation
+included, and its peak memory is its own.
 R's fixest and mgcv are shown if `Rscript` is on the PATH, and superglm if it is installed.
 With --against there are no peers: jaxreg is timed here and in another checkout.
 """
@@ -17,14 +18,15 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pandas as pd
 
-from experiments.benchmark import against
+from experiments.benchmark import against, timing
 from experiments.benchmark.sections import DENSE, SECTIONS, jobs_of, row_of, run_job
 from experiments.tables import publish
 
 
 def against_peers(section, seed, only):
     for name in (name for name in jobs_of(section, seed) if only in name):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        spawn = multiprocessing.get_context("spawn")
+        with timing.new_machine(), ProcessPoolExecutor(1, spawn) as process:
             yield row_of(name, process.submit(run_job, section, seed, name).result)
 
 

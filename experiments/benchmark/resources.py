@@ -1,12 +1,33 @@
-"""Whole processes, compilations, peak memory, and how time grows with rows and replicates."""
+"""First calls, whole processes, compilations, peak memory, and how time grows with size."""
 
 import functools
 import logging
+import os
 import subprocess
 import sys
 
+import numpy as np
+
 from experiments.benchmark import data, timing
 
+FIRST_CALL = """
+from time import perf_counter
+import numpy as np, pandas as pd
+random = np.random.default_rng(0)
+X = random.standard_normal((1000, 5))
+y = (X[:, 0] + random.logistic(size=1000) > 0) * 1.0
+frame = pd.DataFrame(X).add_prefix("x").assign(y=y, band=random.choice(list("abcd"), 1000))
+began = perf_counter()
+import jaxreg
+fit = jaxreg.fit
+imported = perf_counter()
+model = fit({arguments}, loss="logistic")
+model.se
+fitted = perf_counter()
+model.bootstrap(2000).se
+print(fitted - began, imported - began, perf_counter() - fitted)
+"""
+LATER_PROCESSES = 5
 PROLOGUE = """
 import numpy as np
 from experiments.benchmark.data import simulate
@@ -30,6 +51,10 @@ for _ in range({replicates}):
 
 def jobs(seed):
     return {
+        "first call: logistic 1,000 x 5 from arrays": functools.partial(first_call, "X, y"),
+        "first call: the same and a factor, from a formula": functools.partial(
+            first_call, "'y ~ .', frame"
+        ),
         "whole process: fit and bootstrap logistic 10,000 x 20, 2,000": whole_process,
         "100 fits with 100 row counts": compilations,
         "200,000 x 50 against 2,000,000 x 50, 1,000": functools.partial(
@@ -47,7 +72,7 @@ def jobs(seed):
 def calls(seed):
     """Of each pair of sizes only the smaller, since the greater takes up to a minute."""
     found = {
-        "whole process": lambda: functools.partial(_run, OURS),
+        "whole process": lambda: functools.partial(_run, PROLOGUE + OURS),
         "100 fits with 100 row counts": lambda: hundred_fits,
     }
     for n, p, replicates in ((200_000, 50, 1000), (200, 4, 100_000), (10_000, 20, 100_000)):
@@ -57,26 +82,34 @@ def calls(seed):
 
 
 def _run(script, **environment):
-    command = [
-        "env",
-        *(f"{k}={v}" for k, v in environment.items()),
-        sys.executable,
-        "-Wignore",
-        "-c",
-    ]
-    subprocess.run([*command, PROLOGUE + script], cwd=data.ROOT, check=True)
+    command = [sys.executable, "-Wignore", "-c", script]
+    options = {"cwd": data.ROOT, "env": os.environ | environment, "text": True}
+    return subprocess.check_output(command, **options)
+
+
+def first_call(arguments):
+    """In a process that has its table in pandas, and has imported neither JAX nor SciPy."""
+
+    def seconds():
+        return np.array(_run(FIRST_CALL.format(arguments=arguments)).split(), float)
+
+    first, later = seconds(), np.median([seconds() for _ in range(LATER_PROCESSES)], axis=0)
+    text = "fit {:.2f} s, of which imports {:.2f} s; 2,000 replicates {:.2f} s"
+    return {"result": f"{text.format(*later)}. First on the machine: {text.format(*first)}"}
 
 
 def _process(script, **environment):
-    return timing.warm(lambda: _run(script, **environment))
+    return timing.warm(lambda: _run(PROLOGUE + script, **environment))
 
 
 def whole_process():
-    ours, share = _process(OURS), 2000 // timing.CORES
+    first, ours = timing.once(lambda: _run(PROLOGUE + OURS)), _process(OURS)
     whole = _process(PEER.format(replicates=2000))
-    split = _process(PEER.format(replicates=share), OPENBLAS_NUM_THREADS=1, OMP_NUM_THREADS=1)
+    share = PEER.format(replicates=2000 // timing.CORES)
+    split = _process(share, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     return {
-        "result": f"{ours:.1f} s; scikit-learn {whole:.1f} s in one process ({whole / ours:.1f}x), "
+        "result": f"{ours:.1f} s ({first:.1f} s first on the machine); "
+        f"scikit-learn {whole:.1f} s in one process ({whole / ours:.1f}x), "
         f"{split:.1f} s if split over {timing.CORES} ({split / ours:.1f}x)"
     }
 

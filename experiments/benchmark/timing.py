@@ -1,12 +1,15 @@
 """How calls are timed, and how the fastest accurate peer is found."""
 
+import contextlib
 import functools
 import math
 import os
 import resource
 import statistics
 import sys
+import tempfile
 import time
+from unittest import mock
 
 from threadpoolctl import threadpool_limits
 
@@ -45,6 +48,15 @@ def call_of(job):
     finally:
         _handing_over = False
     raise LookupError("This job times no single call of jaxreg.")
+
+
+@contextlib.contextmanager
+def new_machine():
+    """The processes that start inside find no compiled programs but those that they keep."""
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ):
+        os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+        os.environ["XDG_CACHE_HOME"] = folder
+        yield
 
 
 def once(call):
