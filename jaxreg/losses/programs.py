@@ -66,19 +66,19 @@ class Program:
         size = piece_size(n)
         constants = np.array(settings, rows[0].dtype) if settings else ()
 
-        def of_piece(first: int) -> list[np.ndarray]:
+        def launch(first: int) -> list[Array]:
             with on_host():
-                found = _over_rows(self, [_piece(array, first, size) for array in rows], constants)
-            return [np.asarray(output)[: n - first] for output in found]
+                return _over_rows(self, [_piece(array, first, size) for array in rows], constants)
 
-        outputs = of_piece(0)
+        # Waking XLA's thread takes as long as a small piece does, so it is done once for them all.
+        launched = {first: launch(first) for first in range(0, n, size)[:MOST_PIECES]}
         if n <= size:
-            return outputs
-        wholes = [np.empty((n, *output.shape[1:]), output.dtype) for output in outputs]
+            return [np.asarray(output)[:n] for output in launched[0]]
+        wholes = [np.empty((n, *output.shape[1:]), output.dtype) for output in launched[0]]
 
         def fill(first: int) -> None:
-            for whole, output in zip(wholes, of_piece(first) if first else outputs):
-                whole[first : first + size] = output
+            for whole, output in zip(wholes, launched.get(first) or launch(first)):
+                whole[first : first + size] = np.asarray(output)[: n - first]
 
         list((in_parallel if n > MOST_PIECES * SIZES[-1] else map)(fill, range(0, n, size)))
         return wholes
