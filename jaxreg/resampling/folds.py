@@ -8,6 +8,7 @@ import numpy as np
 from jaxreg.core.problem import Problem
 from jaxreg.errors import OptionError
 from jaxreg.inference.solved import SolvedProblem
+from jaxreg.linalg.matrices import row_norms
 from jaxreg.resampling.local import LocalProblem
 from jaxreg.resampling.preparation import PreparedScheme
 from jaxreg.resampling.refit import at_fit, in_stages
@@ -71,12 +72,18 @@ def solve_path(
     frequency = pad_rows(counts.astype("u1" if counts.max() < 256 else float), size, 0)
     folds = Folds(pad_rows(fold, size, dtype=np.int32), frequency)
     local = LocalProblem(first, PreparedScheme("folds", "folds", folds)).on(devices)
-    lanes, found = at_fit(local, np.array(left_out, np.uint64)), []
+    lanes, found = at_fit(local, np.array(left_out, np.uint64)), list[np.ndarray]()
+    shape, relations = first.minimum.shape, first.problem.relations
+    may_leap = shape.convex and shape.everywhere and not (relations and relations.n_constraints)
     for problem in problems:
         jobs = stages(local, devices[0].platform == "cpu", problem)
         # A chunk is a power of two, so this is the least that holds all the lanes.
         jobs = (job._replace(cpu_lanes=2 * n_lanes - 1) for job in jobs)
-        solution = in_stages(jobs, lanes, devices[:1]).solution
+        start = lanes
+        if may_leap and len(found) >= 3:
+            last = map(local.coordinates.inner_point, found[-3:])
+            start = lanes._replace(coef=lanes.coef + _next_move(*last))
+        solution = in_stages(jobs, start, devices[:1]).solution
         converged = solution.converged[:, None]
         # A lane that failed starts again from its last fit.
         lanes = lanes._replace(
@@ -92,3 +99,9 @@ def solve_path(
             local = LocalProblem(renewed, local.prepared).on(devices)
             lanes = lanes._replace(coef=local.coordinates.inner_point(coef))
     return np.array(found)
+
+
+def _next_move(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> np.ndarray:
+    """For each lane, its last move again, shrunk as the last one was. It halves a lasso's steps."""
+    before, last = second - first, third - second
+    return np.nan_to_num(np.minimum(row_norms(last) / row_norms(before), 1)[:, None] * last)
