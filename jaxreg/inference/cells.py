@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 from scipy.sparse import csr_array
 
 from jaxreg.inference.directions import ORTHOGONAL, Directions
@@ -16,7 +15,7 @@ from jaxreg.linalg.by_predictor import weighted
 from jaxreg.linalg.columns import Codes, Sparse
 from jaxreg.linalg.covariance import CHUNK_CELLS
 from jaxreg.linalg.curvature import factorize
-from jaxreg.linalg.matrices import indicators, row_products
+from jaxreg.linalg.matrices import indicators, row_products, stacked
 from jaxreg.strategy.conditioning import PROBE_ROWS
 
 IN_SPAN = 1e-9
@@ -95,30 +94,33 @@ def find_cells(
 
     `measure` maps a pattern of ones, shape (cells, rows), to a size or to sizes for each cell.
     """
-    found = []
-    for number in sorted(range(len(partitions)), key=lambda k: -partitions[k].columns.width):
+
+    def wanted_in(number: int) -> tuple[csr_array, np.ndarray, np.ndarray, np.ndarray]:
         members = partitions[number].columns.matrix().T.tocsr()
         members.eliminate_zeros()
         pattern = csr_array((np.ones(members.nnz), members.indices, members.indptr), members.shape)
         sizes = measure(pattern)
         levels = np.flatnonzero(is_wanted(sizes) & (np.diff(members.indptr) > 0))
-        if len(levels):
-            found.append((members[levels], np.full(len(levels), number), levels, sizes[levels]))
+        return members[levels], np.full(len(levels), number), levels, sizes[levels]
+
+    order = sorted(range(len(partitions)), key=lambda k: -partitions[k].columns.width)
+    found = [each for each in map(wanted_in, order) if each[0].shape[0]]
     if not found:
         return None
     parts, *others = zip(*found)
-    members = scipy.sparse.vstack(parts, "csr")
-    predictors = np.array([each.predictor for each in partitions])[np.concatenate(others[0])]
+    members, *others = stacked(parts), *map(np.concatenate, others)
+    del found, parts  # With a million cells, each copy counts.
+    predictors = np.array([each.predictor for each in partitions])[others[0]]
     vectors = _directions(solved, members, predictors)
-    kept = np.diff(vectors.indptr) > 0
-    directions = Directions.of(vectors[kept], solved.column_norms)
-    return Cells(members[kept], directions, *(np.concatenate(each)[kept] for each in others))
+    if not (kept := np.diff(vectors.indptr) > 0).all():
+        members, vectors, others = members[kept], vectors[kept], [each[kept] for each in others]
+    return Cells(members, Directions.of(vectors, solved.column_norms), *others)
 
 
 def _directions(solved: SolvedProblem, members: csr_array, predictors: np.ndarray) -> csr_array:
     """The regression of each cell's column on the design, or zeros if that is not exact."""
     design, gram, k = solved.problem.design, solved.unweighted_gram, members.shape[0]
-    cell = np.repeat(np.arange(k), np.diff(members.indptr))
+    cell = np.repeat(np.arange(k, dtype=np.int32), np.diff(members.indptr))
     squares = row_products(members, members)
     # A cell that is one of the design's levels, as up to a million are, needs no regression.
     own = design.level_codes()[members.indices]

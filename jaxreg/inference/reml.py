@@ -211,10 +211,11 @@ class _Criterion:
         within = rows @ across
         traces, products = border @ np.diag(within), border @ within**2 @ border.T
         for j in np.flatnonzero(levels.any(axis=1)):
-            own, toward = levels[j], means @ curvature.inverse
-            shared, spread = row_products(toward, means), (toward.T * own[None]) @ means
+            own, shared = levels[j], curvature.shared_variances()
+            scatter = means.T @ (own[:, None] * means)
+            spread = curvature.inverse @ scatter
             traces[j] += own @ (reciprocal + shared)
-            mixed = border @ (own @ (means @ across) ** 2)
+            mixed = border @ row_products(across.T @ scatter, across.T)
             products[j] += mixed
             products[:, j] += mixed
             products[j, j] += np.sum(spread * spread.T)

@@ -14,7 +14,7 @@ from jaxreg.inference.solved import EXACT_FIT, SolvedProblem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.by_predictor import squared, weighted
 from jaxreg.linalg.covariance import CHUNK_CELLS, CovarianceMatrix
-from jaxreg.linalg.matrices import Runs, has_entries, indicators, row_products
+from jaxreg.linalg.matrices import Runs, has_entries, row_products
 
 MOST_SQUARE = 1000
 """The eigenvalues of a matrix of this size take a tenth of a second."""
@@ -217,10 +217,8 @@ def with_model_floor(
     is_level = (np.diff(directions.indptr) == 1) & (first >= design.n_border)
     # There may be a million levels, so they are never made dense rows.
     levels = first[is_level] - design.n_border
-    own = indicators(levels, design.n_levels)
-    readings = scipy.sparse.hstack([csr_array(matrix.means[levels]), own], "csr")
     shortfall = np.zeros(design.n_levels)
-    shortfall[levels] = np.fmax(gap.variances(readings), 0)
+    shortfall[levels] = np.fmax(gap.level_variances()[levels], 0)
     matrix = replace(
         matrix, inner=replace(matrix.inner, diagonal=matrix.inner.diagonal + shortfall)
     )

@@ -9,7 +9,7 @@ Both are equalities for the mean of a group. The first takes a pass over the row
 The second is a sandwich, so it serves for any number of contrasts and in a saved model.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -133,36 +133,48 @@ def of_rows(solved: SolvedProblem) -> Satterthwaite | None:
     plenty = PLENTY * _skew_cost(skewness)
     if leverage.max() * plenty < 1:
         return None
-    design, curvature = problem.design, solved.curvature
+    design = problem.design
     weights = problem.weights * np.abs(solved.row_curvature) / problem.total
     seen = weights * problem.counts * (leverage < 1 - EXACT_FIT)
-    inflated = seen / np.maximum(1 - leverage, EXACT_FIT)
-    meat = design.gram(inflated * np.abs(leverage))
-    found = Satterthwaite.of(solved, curvature.sandwich(meat), clustered=False)
-
-    short = found.by_term < plenty
-    if design.n_levels * problem.n_rows > LEVEL_CELLS:
-        short &= ~has_entries(solved.basis[:, design.n_border :])
-    # Each sum is taken twice: with the model's variances, and with more for rows of high leverage.
-    doubt = np.maximum(leverage * solved.n / (HIGH_LEVERAGE * solved.df_model), 1)
-    seen, squared = (
-        np.array([seen, seen * doubt]),
-        inflated * weights * np.array([doubt**0, doubt**2]),
-    )
-    terms, steady = np.flatnonzero(short), prior_variances(solved)
-    for chunk in blocks(len(terms), max(1, 4 * CHUNK_CELLS // design.n_coef)):
-        chosen = terms[chunk]
-        tables = design.tables(curvature.solve(dense(solved.basis[chosen]).T))
+    found = _bound(solved, seen / np.maximum(1 - leverage, EXACT_FIT) * np.abs(leverage))
+    steady, high = prior_variances(solved), HIGH_LEVERAGE * solved.df_model / solved.n
+    for chosen, tables in _moves_of_terms(solved, found.by_term < plenty):
 
         def moments(rows: slice, tables: object = tables) -> tuple[np.ndarray, np.ndarray]:
-            squares = design.take(rows).gather(tables) ** 2
-            return seen[:, rows] @ squares, squared[:, rows] @ squares**2
+            """Twice: with the model's variances, and with more for rows of high leverage."""
+            squares, own = design.take(rows).gather(tables) ** 2, leverage[rows]
+            doubt = np.array([np.ones(len(own)), np.maximum(own / high, 1)])
+            noise = seen[rows] * weights[rows] / np.maximum(1 - own, EXACT_FIT)
+            return (seen[None, rows] * doubt) @ squares, (noise[None] * doubt**2) @ squares**2
 
-        visible, noise = design.over_blocks(moments, max(256, CHUNK_CELLS // 16 // len(chosen)))
+        visible, noise = design.over_blocks(moments, _height(len(chosen)))
         is_seen = visible[0] > UNSEEN * found.variances[chosen]
         usual, doubtful = ratio((visible + steady[None, chosen]) ** 2, noise * is_seen[None])
         found.by_term[chosen] = np.minimum(usual, np.maximum(doubtful, LEAST_IN_DOUBT))
     return found._replace(skewness=skewness)
+
+
+def _bound(solved: SolvedProblem, noise_weights: np.ndarray) -> Satterthwaite:
+    noise = solved.curvature.sandwich(solved.problem.design.gram(noise_weights))
+    return Satterthwaite.of(solved, noise, clustered=False)
+
+
+def _moves_of_terms(
+    solved: SolvedProblem, wanted: np.ndarray
+) -> Iterator[tuple[np.ndarray, object]]:
+    """For a few terms at a time: their positions, and the design's tables of `inv(H) @ term`."""
+    design = solved.problem.design
+    if design.n_levels * design.n_rows > LEVEL_CELLS:
+        wanted = wanted & ~has_entries(solved.basis[:, design.n_border :])
+    terms = np.flatnonzero(wanted)
+    for chunk in blocks(len(terms), max(1, 2 * CHUNK_CELLS // design.n_coef)):
+        contrasts = dense(solved.basis[terms[chunk]])
+        yield terms[chunk], design.tables(solved.curvature.solve(contrasts.T))
+
+
+def _height(n_terms: int) -> int:
+    """The rows whose moves for so many terms stay in cache."""
+    return max(256, CHUNK_CELLS // 16 // n_terms)
 
 
 def _of_rows_of_several(solved: SolvedProblem) -> Satterthwaite | None:
@@ -171,14 +183,9 @@ def _of_rows_of_several(solved: SolvedProblem) -> Satterthwaite | None:
     if leverage.max() * PLENTY < 1:
         return None
     weights, inflation = solved.row_leverage.curvature, problem.counts / (1 - leverage)
-    meat = design.gram(weighted(inflation * leverage, weights))
-    found = Satterthwaite.of(solved, solved.curvature.sandwich(meat), clustered=False)
-    scores, terms = row_scores(solved), np.arange(len(found.by_term))
-    steady = prior_variances(solved)
-    if design.n_levels * problem.n_rows > LEVEL_CELLS:
-        terms = terms[~has_entries(solved.basis[:, design.n_border :])]
-    for chunk in blocks(len(terms), max(1, 4 * CHUNK_CELLS // design.n_coef)):
-        tables = design.tables(solved.curvature.solve(dense(solved.basis[terms[chunk]]).T))
+    found = _bound(solved, weighted(inflation * leverage, weights))
+    scores, steady = row_scores(solved), prior_variances(solved)
+    for chosen, tables in _moves_of_terms(solved, np.ones(len(steady), bool)):
 
         def moments(rows: slice, tables: object = tables) -> list[np.ndarray]:
             moves = design.take(rows).gather(tables)
@@ -188,10 +195,9 @@ def _of_rows_of_several(solved: SolvedProblem) -> Satterthwaite | None:
             sums = [counts @ shares, inflation[rows] @ shares**2]
             return [*sums, counts @ squares, counts @ (squares * influence)]
 
-        height = max(256, CHUNK_CELLS // 16 // (chunk.stop - chunk.start))
-        visible, noise, variance, third = design.over_blocks(moments, height)
-        df = ratio((visible + steady[terms[chunk]]) ** 2, noise)
+        visible, noise, variance, third = design.over_blocks(moments, _height(len(chosen)))
+        df = ratio((visible + steady[chosen]) ** 2, noise)
         skewness = np.nan_to_num(third / variance**1.5 * np.sqrt(ratio(visible**2, noise)))
         cost = np.array(list(map(_skew_cost, skewness)))
-        found.by_term[terms[chunk]] = np.maximum(df / cost, np.minimum(df, LEAST_IF_SKEWED))
+        found.by_term[chosen] = np.maximum(df / cost, np.minimum(df, LEAST_IF_SKEWED))
     return found

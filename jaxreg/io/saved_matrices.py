@@ -80,14 +80,14 @@ def restore_matrix(saved: np.ndarray | SavedSparse) -> Matrix:
 
 
 def describe_covariance(matrix: CovarianceMatrix) -> np.ndarray | SavedBordered:
-    inner = matrix.inner
+    inner = matrix.inner.held()
     if not inner.n_levels:
         return inner.corner
     return SavedBordered(
         corner=inner.corner,
         edge=inner.edge if inner.edge.any() else None,
         diagonal=inner.diagonal,
-        means=matrix.means,
+        means=np.asarray(matrix.means),
         links=[SavedLink(weight=float(w), matrix=_describe_sparse(x)) for w, x in matrix.links],
     )
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxreg.linalg.matrices import Runs, row_products
+from jaxreg.linalg.matrices import Runs, combined, row_products
 from jaxreg.runtime.backend import Array, by_row, namespace, pytree
 
 
@@ -17,7 +17,7 @@ class Bordered:
     corner: Array
     """Shape (border, border)."""
     edge: Array
-    """Shape (levels, border)."""
+    """Shape (levels, border). On the host, a vast one is a `LevelSums`."""
     diagonal: Array
     """Shape (levels,)."""
 
@@ -26,7 +26,13 @@ class Bordered:
         """The matrix with no edge."""
         xp = namespace(corner, diagonal)
         diagonal = xp.zeros(0, corner.dtype) if diagonal is None else diagonal
-        return cls(corner, xp.zeros((len(diagonal), len(corner)), corner.dtype), diagonal)
+        shape = len(diagonal), len(corner)
+        return cls(corner, xp.broadcast_to(xp.zeros((), corner.dtype), shape), diagonal)
+
+    @property
+    def has_edge(self) -> bool:
+        """False for the zeros of `of` on the host, which take no memory until they are used."""
+        return not isinstance(self.edge, np.ndarray) or any(self.edge.strides)
 
     @property
     def n_border(self) -> int:
@@ -37,11 +43,14 @@ class Bordered:
         return len(self.diagonal)
 
     def __add__(self, other: "Bordered") -> "Bordered":
-        corner, edge = self.corner + other.corner, self.edge + other.edge
-        return Bordered(corner, edge, self.diagonal + other.diagonal)
+        edge = self.edge if self.has_edge else other.edge
+        if self.has_edge and other.has_edge:
+            edge = self.edge + other.edge
+        return Bordered(self.corner + other.corner, edge, self.diagonal + other.diagonal)
 
     def __mul__(self, factor: Array) -> "Bordered":
-        return Bordered(self.corner * factor, self.edge * factor, self.diagonal * factor)
+        edge = self.edge * factor if self.has_edge else self.edge
+        return Bordered(self.corner * factor, edge, self.diagonal * factor)
 
     def __matmul__(self, right: Array) -> Array:
         """For `right` of shape (coefficients,) or (coefficients, k)."""
@@ -55,12 +64,19 @@ class Bordered:
     def quadratic_forms(self, rows: Runs) -> Array:
         """`row @ self @ row` for each row. Their border is dense."""
         border, levels = rows
-        found = row_products(border @ self.corner + 2 * (levels @ self.edge), border)
-        return found + (levels * levels) @ self.diagonal
+        images = border @ self.corner
+        if self.has_edge:
+            images = images + 2 * combined(levels, self.edge)
+        return row_products(images, border) + (levels * levels) @ self.diagonal
 
     def main_diagonal(self) -> Array:
         xp = namespace(self)
         return xp.concatenate([xp.diagonal(self.corner), self.diagonal])
 
     def dense(self) -> np.ndarray:
-        return np.block([[self.corner, self.edge.T], [self.edge, np.diag(self.diagonal)]])
+        edge = np.asarray(self.edge)
+        return np.block([[self.corner, edge.T], [edge, np.diag(self.diagonal)]])
+
+    def held(self) -> "Bordered":
+        """On the host, with its edge as an array, as a device needs it."""
+        return Bordered(self.corner, np.asarray(self.edge), self.diagonal)

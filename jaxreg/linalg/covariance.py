@@ -7,8 +7,9 @@ import scipy.sparse
 
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.bordered import Bordered
-from jaxreg.linalg.matrices import Matrix, Runs, dense, row_products, scale_columns
+from jaxreg.linalg.matrices import Matrix, Runs, combined, dense, row_products, scale_columns
 from jaxreg.runtime.backend import Array, namespace, pytree
+from jaxreg.runtime.threads import in_parallel
 
 CHUNK_CELLS = 1 << 20
 """Contrasts are taken so many cells at a time, to bound the memory that they need."""
@@ -59,7 +60,7 @@ class CovarianceMatrix:
     def _split(self, contrasts: Matrix) -> tuple[Array, Matrix]:
         """The two runs of columns of `contrasts @ T`."""
         border, levels = Runs.of(contrasts, self.inner.n_border)
-        return dense(border) - levels @ self.means, levels
+        return dense(border) - combined(levels, self.means), levels
 
     def variances(self, contrasts: Matrix) -> Array:
         """Of each of `contrasts @ coef`, shape (k,)."""
@@ -76,7 +77,14 @@ class CovarianceMatrix:
             return found
 
         chunks = blocks(contrasts.shape[0], CHUNK_CELLS // (inner.n_border + 1)) or [slice(0)]
-        return namespace(inner).concatenate([of_chunk(contrasts[chunk]) for chunk in chunks])
+        xp = namespace(inner, contrasts)
+        each = in_parallel if xp is np else map
+        return xp.concatenate(list(each(lambda chunk: of_chunk(contrasts[chunk]), chunks)))
+
+    def level_variances(self) -> np.ndarray:
+        """Of each level's `eta` at its own means of the border: the diagonal of their block."""
+        linked = (weight * row_products(link.T, link.T) for weight, link in self.links)
+        return sum(linked, self.inner.diagonal)
 
     def standard_errors(self, contrasts: Matrix) -> Array:
         variances = self.variances(contrasts)
@@ -89,8 +97,10 @@ class CovarianceMatrix:
         if not inner.n_levels:
             return first @ (inner.corner @ second.T)
         (border, levels), (other, other_levels) = self._split(first), self._split(second)
-        found = border @ (other @ inner.corner + other_levels @ inner.edge).T
-        found += levels @ inner.edge @ other.T
+        found = border @ (other @ inner.corner).T
+        if inner.has_edge:
+            found += border @ combined(other_levels, inner.edge).T
+            found += combined(levels, inner.edge) @ other.T
         found += dense(scale_columns(levels, inner.diagonal) @ other_levels.T)
         for weight, link in self.links:
             found += weight * dense((levels @ link.T) @ (other_levels @ link.T).T)

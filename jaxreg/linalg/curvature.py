@@ -11,9 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from jaxreg.linalg import small
+from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.bordered import Bordered
-from jaxreg.linalg.covariance import CovarianceMatrix
-from jaxreg.linalg.matrices import Runs, dense, scale_columns
+from jaxreg.linalg.covariance import CHUNK_CELLS, CovarianceMatrix
+from jaxreg.linalg.matrices import Runs, combined, dense, row_products, scale_columns
 from jaxreg.runtime.backend import Array, by_row, namespace, pytree
 
 
@@ -98,17 +99,22 @@ class Curvature:
     def sandwich_of_scores(self, scores: Runs | np.ndarray, factor: float = 1) -> CovarianceMatrix:
         """The sandwich whose meat is `factor * scores.T @ scores`, with a row for each group."""
         border, levels = scores if isinstance(scores, Runs) else Runs.of(scores, self.n_border)
-        border = dense(border) - levels @ self.means if self.n_levels else dense(border)
+        border = dense(border) - combined(levels, self.means) if self.n_levels else dense(border)
         root = np.sqrt(factor)
         influence = border @ (root * self.inverse), scale_columns(levels, root * self.reciprocal)
         return CovarianceMatrix.of_products(*influence, self.means)
 
+    def shared_variances(self) -> Array:
+        """What the border adds to each level's entry on the diagonal of `inv(H)`."""
+        chunks = blocks(self.n_levels, CHUNK_CELLS // (self.n_border + 1)) or [slice(0)]
+        each = (self.means[chunk] for chunk in chunks)
+        return namespace(self).concatenate([row_products(x @ self.inverse, x) for x in each])
+
     def trace_with(self, matrix: Bordered) -> np.ndarray:
         """The trace of `inv(H) @ matrix`."""
-        across = self.means @ self.inverse
-        levels = self.reciprocal + np.sum(across * self.means, axis=1)
-        border = np.sum(self.inverse * matrix.corner) - 2 * np.sum(across * matrix.edge)
-        return border + levels @ matrix.diagonal
+        corner = matrix.corner - 2 * (self.means.T @ matrix.edge)
+        levels = self.reciprocal + self.shared_variances()
+        return np.sum(self.inverse * corner) + levels @ matrix.diagonal
 
 
 def reciprocal_of(diagonal: Array) -> Array:

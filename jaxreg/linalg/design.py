@@ -64,6 +64,11 @@ class Design(ABC):
         return self.n_coef - self.n_levels
 
     @property
+    def border(self) -> "Design":
+        """The columns before the levels."""
+        return self
+
+    @property
     def predictor_shape(self) -> tuple[int, ...]:
         """The shape of one row's `eta`."""
         return ()

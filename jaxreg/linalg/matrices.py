@@ -78,3 +78,13 @@ def indicators(codes: np.ndarray, width: int, values: np.ndarray | None = None) 
     index = np.int32 if n < 2**31 else np.int64
     places = codes.astype(index, copy=False), np.arange(n + 1, dtype=index)
     return scipy.sparse.csr_array((entries, *places), (n, width))
+
+
+def combined(levels: Matrix, by_level: Array) -> Array:
+    """`levels @ by_level`. Of a `LevelSums`, a sparse matrix reads only the rows that it needs."""
+    if isinstance(by_level, np.ndarray) or not scipy.sparse.issparse(levels):
+        return levels @ by_level
+    levels = levels.tocsr()
+    needed, places = np.unique(levels.indices, return_inverse=True)
+    shape = levels.shape[0], len(needed)
+    return scipy.sparse.csr_array((levels.data, places, levels.indptr), shape) @ by_level[needed]

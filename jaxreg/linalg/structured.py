@@ -12,14 +12,16 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import csr_array
 
-from jaxreg.linalg.blocks import THREADED_CELLS, Rows, blocks
+from jaxreg.linalg.blocks import THREADED_CELLS, Rows, blocks, sum_over_blocks
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.by_predictor import diagonal
 from jaxreg.linalg.columns import Codes, Columns, Numbers
 from jaxreg.linalg.coordinates import Coordinates
+from jaxreg.linalg.covariance import CHUNK_CELLS
 from jaxreg.linalg.curvature import Curvature
 from jaxreg.linalg.design import Design
-from jaxreg.linalg.matrices import Matrix, Runs, dense, row_products, scale_rows
+from jaxreg.linalg.level_sums import LevelSums
+from jaxreg.linalg.matrices import Matrix, Runs, dense, indicators, row_products, scale_rows
 from jaxreg.runtime.backend import STATIC, Array, namespace, pytree, side_by_side
 from jaxreg.runtime.threads import cpu_cores, in_parallel
 
@@ -28,7 +30,9 @@ BLOCK_ROWS = 1 << 16
 MULTIPLY_ADDS = 10
 """In a product of matrices, so many take as long as one cell of a product with a vector."""
 DENSE_TABLE = 4
-"""A table of sums by group is dense if it has at most this many cells for each row."""
+"""A table of sums by group is dense if it is small, or has at most this many cells for each row."""
+HELD_EDGE_CELLS = 1 << 23
+"""Up to 64 MB, the edge of a Gram matrix is an array. A fit's errors hold a dozen of them."""
 
 
 @pytree
@@ -168,9 +172,40 @@ class Structured(Design):
         threaded = large and namespace(self, operand) is np
         return in_parallel(function, items) if threaded else map(function, items)
 
+    @property
+    def _has_vast_edge(self) -> bool:
+        cells = self.n_levels * self.n_border
+        return cells > max(HELD_EDGE_CELLS, DENSE_TABLE * self.n_rows) and not self.eta_shape
+
+    @functools.cached_property
+    def border(self) -> "Structured":
+        return replace(self, levels=None, shape=(self.n_rows, self.n_border))
+
+    def _leverage_by_chunk(self, curvature: Curvature) -> np.ndarray:
+        """Each chunk of levels is a design of its own. The last has the rows of no level too."""
+        codes, found = self.level_codes(), np.empty(self.n_rows)
+        members = indicators(codes, self.n_levels + 1).T.tocsr()
+
+        def fill(levels: slice) -> None:
+            width = levels.stop - levels.start
+            rows = members[levels.start : levels.stop + (levels.stop == self.n_levels)].indices
+            own = Codes(codes[rows] - levels.start, None, width + 1)
+            shape = len(rows), self.n_border + width
+            design = replace(self.border.take(rows), levels=own, shape=shape)
+            found[rows] = design.leverage(
+                Curvature(curvature.inverse, curvature.means[levels], curvature.reciprocal[levels])
+            )
+
+        sum_over_blocks(fill, self.n_levels, curvature.means.height, threaded=True)
+        return found
+
     def gram(self, weights: Array) -> Bordered:
         """One table of weighted counts for each pair of parts, mapped through their codings."""
         xp, parts = namespace(self, weights), self._parts_and_levels
+        if xp is np and self.levels is not None and self._has_vast_edge:
+            members = indicators(self.levels.codes, self.levels.width, weights).T.tocsr()[:-1]
+            corner, edge = self.border.gram(weights).corner, LevelSums(members, self.border)
+            return Bordered(corner, edge, self.levels.squares(weights)[:-1])
 
         def meet(first: Part, second: Part) -> bool:
             apart = xp is np and first.predictor != second.predictor
@@ -217,6 +252,8 @@ class Structured(Design):
     def leverage(self, curvature: Curvature) -> Array:
         """With k predictors it has shape (rows, k, k)."""
         xp, inverse = namespace(self, curvature), curvature.inverse
+        if isinstance(curvature.means, LevelSums):
+            return self._leverage_by_chunk(curvature)
 
         def of_parts(first: Part, second: Part) -> Array:
             across = first.coding @ inverse
@@ -265,7 +302,8 @@ class Structured(Design):
         return self._with_columns(lambda columns: columns.take(rows), n_rows)
 
     def group_sums(self, values: np.ndarray, groups: np.ndarray, n_groups: int) -> Runs:
-        grouped, roomy = Codes(groups, None, n_groups), DENSE_TABLE * self.n_rows // n_groups
+        grouped = Codes(groups, None, n_groups)
+        roomy = max(DENSE_TABLE * self.n_rows, CHUNK_CELLS) // n_groups
 
         def sums(columns: Columns, predictor: int) -> Matrix:
             own = self._for_predictor(values, predictor)

@@ -90,7 +90,9 @@ class LocalProblem:
         """The fit's, in these coordinates."""
         problem = self.solved.problem
         return (
-            Bordered.of(np.eye(problem.n_coef)) if problem.design.is_dense else self.solved.hessian
+            Bordered.of(np.eye(problem.n_coef))
+            if problem.design.is_dense
+            else self.solved.hessian.held()
         )
 
     @cached_property
