@@ -23,16 +23,20 @@ from jaxreg.inference.solved import EXACT_FIT, SolvedProblem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.by_predictor import main, own, trace, weighted
-from jaxreg.linalg.columns import is_nested
+from jaxreg.linalg.columns import is_nested, sum_by_code
 from jaxreg.linalg.covariance import CHUNK_CELLS, CovarianceMatrix
+from jaxreg.linalg.curvature import Curvature
 from jaxreg.linalg.design import Design
-from jaxreg.linalg.matrices import dense, has_entries, row_products, scale_columns
+from jaxreg.linalg.matrices import combined, dense, has_entries, row_products, scale_columns
 from jaxreg.linalg.small import square_root
+from jaxreg.runtime.threads import in_parallel
 
 SMALL_CELLS, SMALL_WIDTH = 1_000_000, 300
 """A design of no more cells and coefficients is corrected exactly, in a fraction of a second."""
 LIGHT = 0.01
 """A cluster whose leverages add up to less would change a standard error by under 0.5%."""
+BATCH_CELLS, HELD_BATCHES = 1 << 18, 32
+"""The whitened rows of a batch of clusters stay in cache. The cores share so many at a time."""
 EXACT_DF_CELLS = 2_000_000
 """Clusters times coefficients times terms, up to which the df count the clusters' dependence
 exactly. Beyond it they are the first bound in `satterthwaite.py`."""
@@ -90,8 +94,7 @@ def corrected(solved: SolvedProblem, groups: np.ndarray, power: float = 0.5) -> 
 
     heavy = np.arange(n_groups)
     if n_groups > 1 / LIGHT and design.n_rows * space.width > SMALL_CELLS:
-        demeaned = design.leverage(replace(curvature, reciprocal=0 * curvature.reciprocal))
-        heavy = np.flatnonzero(np.bincount(groups, np.abs(trace(weights, demeaned))) > LIGHT)
+        heavy = np.flatnonzero(_border_leverage(solved, weights, groups, nested) > LIGHT)
     terms = np.flatnonzero(~has_level | space.with_levels)
     moments = _Moments(dense(solved.basis[terms]) @ space.basis, n_groups, len(heavy) == n_groups)
     noise, hidden = np.zeros((2, space.width, space.width))
@@ -108,6 +111,25 @@ def corrected(solved: SolvedProblem, groups: np.ndarray, power: float = 0.5) -> 
     return Corrected(space.sandwich(sums, levels), space.covariance(hidden, level_hidden), found)
 
 
+def _border_leverage(
+    solved: SolvedProblem, weights: np.ndarray, groups: np.ndarray, nested: bool
+) -> np.ndarray:
+    """Of each cluster, in the columns of the border less their level means."""
+    design, curvature = solved.problem.design, solved.curvature
+    if design.predictor_shape or not (nested and design.n_levels):
+        demeaned = design.leverage(replace(curvature, reciprocal=0 * curvature.reciprocal))
+        return np.bincount(groups, np.abs(trace(weights, demeaned)))
+    # Over whole levels, a sum of squares about the means is the plain one less that of the means.
+    of_means, codes = np.append(curvature.shared_variances(), 0), design.level_codes()
+    plain, n_groups = Curvature.of(curvature.inverse), int(groups.max()) + 1
+
+    def of_rows(rows: slice) -> np.ndarray:
+        own = design.border.take(rows).leverage(plain) - of_means.take(codes[rows])
+        return sum_by_code(weights[rows] * own, groups[rows], n_groups)
+
+    return design.over_blocks(of_rows)
+
+
 class _Whitened:
     """Coordinates in which the Hessian is the identity: of the border, or of the levels too."""
 
@@ -115,14 +137,14 @@ class _Whitened:
         self.curvature, self.with_levels = solved.curvature, with_levels
         self.root = square_root(self.curvature.inverse)
         self.level_roots = np.sqrt(self.curvature.reciprocal)
-        self.basis = np.vstack([self.root, -self.curvature.means @ self.root])
+        self.basis = np.vstack([self.root, self.curvature.means @ -self.root])
         if with_levels:
-            own = np.vstack([np.zeros(self.curvature.means.T.shape), np.diag(self.level_roots)])
+            own = np.vstack([np.zeros(self.curvature.means.shape[::-1]), np.diag(self.level_roots)])
             self.basis = np.hstack([self.basis, own])
         self.width = self.basis.shape[1]
 
     def scores(self, border: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        found = (border - levels @ self.curvature.means) @ self.root
+        found = (border - combined(levels, self.curvature.means)) @ self.root
         return np.hstack([found, dense(levels) * self.level_roots]) if self.with_levels else found
 
     def sandwich(self, scores: np.ndarray, level_sums: np.ndarray) -> CovarianceMatrix:
@@ -184,25 +206,27 @@ def _spectra(
         pushed = Z * W if k == 1 else W @ Z
         return Z.reshape(len(Z), -1, width).mT @ pushed.reshape(len(Z), -1, width)
 
-    octaves = np.ceil(np.log2(sizes[chosen]))
+    def of_batch(clusters: np.ndarray) -> _Spectra:
+        places = np.arange(sizes[clusters].max())
+        # The curvature of several predictors need not be positive, and so has no root.
+        if len(places) <= width and k == 1:
+            Z, W = whitened(clusters, places)
+            Z = (Z * np.sqrt(W))[:, :, 0]
+            values, vectors = np.linalg.eigh(Z @ Z.mT)
+            return _Spectra(clusters, values.clip(0), vectors.mT @ Z)
+        runs = blocks(len(places), CHUNK_CELLS // (k * width))
+        values, vectors = np.linalg.eigh(sum(hessians(clusters, places[x]) for x in runs))
+        values = values.clip(0)
+        return _Spectra(clusters, values, np.sqrt(values)[..., None] * vectors.mT)
+
+    batches, octaves = [], np.ceil(np.log2(sizes[chosen]))
     for octave in np.unique(octaves):
         alike = chosen[octaves == octave]
-        places = np.arange(sizes[alike].max())
-        for batch in blocks(
-            len(alike), max(1, CHUNK_CELLS // (max(len(places), (k > 1) * width) * k * width))
-        ):
-            clusters = alike[batch]
-            # The curvature of several predictors need not be positive, and so has no root.
-            if len(places) <= width and k == 1:
-                Z, W = whitened(clusters, places)
-                Z = (Z * np.sqrt(W))[:, :, 0]
-                values, vectors = np.linalg.eigh(Z @ Z.mT)
-                yield _Spectra(clusters, values.clip(0), vectors.mT @ Z)
-                continue
-            runs = blocks(len(places), CHUNK_CELLS // (k * width))
-            values, vectors = np.linalg.eigh(sum(hessians(clusters, places[x]) for x in runs))
-            values = values.clip(0)
-            yield _Spectra(clusters, values, np.sqrt(values)[..., None] * vectors.mT)
+        cells = max(sizes[alike].max(), (k > 1) * width) * k * width
+        batches += [alike[x] for x in blocks(len(alike), max(1, BATCH_CELLS // cells))]
+    each = in_parallel if sizes[chosen].sum() * width > BATCH_CELLS else map
+    for run in blocks(len(batches), HELD_BATCHES):
+        yield from each(of_batch, batches[run])
 
 
 class _Moments:
