@@ -17,17 +17,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.inference.sandwiches import crossed, mean_score, row_scores
+from jaxreg.inference.sandwiches import (
+    counted_scores,
+    crossed,
+    group_scores,
+    has_nested_levels,
+    mean_score,
+)
 from jaxreg.inference.satterthwaite import UNSEEN, Satterthwaite, ratio
 from jaxreg.inference.solved import EXACT_FIT, SolvedProblem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.by_predictor import main, own, trace, weighted
-from jaxreg.linalg.columns import is_nested, sum_by_code
+from jaxreg.linalg.columns import sum_by_code
 from jaxreg.linalg.covariance import CHUNK_CELLS, CovarianceMatrix
 from jaxreg.linalg.curvature import Curvature
 from jaxreg.linalg.design import Design
-from jaxreg.linalg.matrices import combined, dense, has_entries, row_products, scale_columns
+from jaxreg.linalg.matrices import Runs, dense, has_entries, row_products, scale_columns
 from jaxreg.linalg.small import square_root
 from jaxreg.runtime.threads import in_parallel
 
@@ -75,10 +81,10 @@ def corrected(solved: SolvedProblem, groups: np.ndarray, power: float = 0.5) -> 
     problem, curvature, design = solved.problem, solved.curvature, solved.problem.design
     weights = weighted(problem.shares, solved.row_curvature)
     weights = weights if design.predictor_shape else np.maximum(weights, 0)
-    scores, n_groups = weighted(problem.counts, row_scores(solved)), int(groups.max()) + 1
+    scores, n_groups = counted_scores(solved), int(groups.max()) + 1
     is_small = design.n_rows * design.n_coef <= SMALL_CELLS and design.n_coef <= SMALL_WIDTH
     has_level = has_entries(solved.basis[:, design.n_border :])
-    nested = not design.n_levels or is_nested(design.level_codes(), groups)
+    nested = has_nested_levels(solved, groups)
     space = _Whitened(solved, with_levels=is_small and (bool(has_level.any()) or not nested))
     level_noise = level_hidden = np.zeros(design.n_levels)
     if not space.with_levels and nested:
@@ -86,8 +92,8 @@ def corrected(solved: SolvedProblem, groups: np.ndarray, power: float = 0.5) -> 
     elif not space.with_levels:
         scores, level_noise, level_hidden = _for_levels(solved, groups, weights, scores, power)
 
-    border, levels = design.group_sums(scores, groups, n_groups)
-    sums = space.scores(dense(border), levels)
+    border, levels = group_scores(solved, scores, groups, nested)
+    sums = space.scores(border, levels)
     if (mean := mean_score(solved)) is not None:
         mean_of_unit = space.scores(*np.split(mean[None], [design.n_border], axis=1))
         sums -= np.bincount(groups, problem.counts)[:, None] * mean_of_unit
@@ -144,7 +150,7 @@ class _Whitened:
         self.width = self.basis.shape[1]
 
     def scores(self, border: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        found = (border - combined(levels, self.curvature.means)) @ self.root
+        found = Runs(border, levels).less_means(self.curvature.means) @ self.root
         return np.hstack([found, dense(levels) * self.level_roots]) if self.with_levels else found
 
     def sandwich(self, scores: np.ndarray, level_sums: np.ndarray) -> CovarianceMatrix:

@@ -13,8 +13,10 @@ from jaxreg.core.derivatives import penalty_hessian
 from jaxreg.inference.solved import EXACT_FIT, SolvedProblem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.by_predictor import squared, weighted
+from jaxreg.linalg.columns import is_nested
 from jaxreg.linalg.covariance import CHUNK_CELLS, CovarianceMatrix
 from jaxreg.linalg.matrices import Runs, has_entries, row_products
+from jaxreg.runtime.backend import by_row
 
 MOST_SQUARE = 1000
 """The eigenvalues of a matrix of this size take a tenth of a second."""
@@ -46,12 +48,17 @@ def row_scores(solved: SolvedProblem) -> np.ndarray:
     return np.divide(scores, solved.problem.total, out=scores)
 
 
-def mean_score(solved: SolvedProblem) -> np.ndarray | None:
-    """Of one occurrence of a row. At a minimum with no penalty and no relation it is zero."""
+def _has_no_gradient(solved: SolvedProblem) -> bool:
+    """Whether the scores add up to zero, as at a smooth minimum with no penalty and no relation."""
     problem = solved.problem
-    if not (problem.has_penalty or problem.relations or solved.kinked or solved.minimum.sgd):
+    return not (problem.has_penalty or problem.relations or solved.kinked or solved.minimum.sgd)
+
+
+def mean_score(solved: SolvedProblem) -> np.ndarray | None:
+    """Of one occurrence of a row, unless it is zero."""
+    if _has_no_gradient(solved):
         return None
-    return problem.design.rmatvec(weighted(problem.counts, row_scores(solved))) / solved.n
+    return solved.problem.design.rmatvec(counted_scores(solved)) / solved.n
 
 
 def _less_mean(
@@ -101,15 +108,33 @@ def crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     )[1]
 
 
-def group_scores(solved: SolvedProblem, groups: np.ndarray) -> Runs:
-    """Each group's part of the gradient."""
-    scores = weighted(solved.problem.counts, row_scores(solved))
-    return solved.problem.design.group_sums(scores, groups, int(groups.max()) + 1)
+def counted_scores(solved: SolvedProblem) -> np.ndarray:
+    """As `row_scores`, for all the occurrences of each row."""
+    scores = row_scores(solved)
+    return np.multiply(scores, by_row(solved.problem.counts, scores), out=scores)
+
+
+def group_scores(
+    solved: SolvedProblem, scores: np.ndarray, groups: np.ndarray, nested: bool = False
+) -> Runs:
+    """Each group's sum of the rows times their `scores`. `nested` says that no level is split."""
+    design, n_groups = solved.problem.design, int(groups.max()) + 1
+    if not (nested and _has_no_gradient(solved)):
+        return design.group_sums(scores, groups, n_groups)
+    # A whole level's sum is its part of the gradient.
+    border = design.border.group_sums(scores, groups, n_groups).border
+    return Runs(border, csr_array((n_groups, design.n_levels)))
+
+
+def has_nested_levels(solved: SolvedProblem, groups: np.ndarray) -> bool:
+    """Whether each of the design's levels lies in one group."""
+    design = solved.problem.design
+    return not design.n_levels or is_nested(design.level_codes(), groups)
 
 
 def of_clusters(solved: SolvedProblem, groups: np.ndarray) -> CovarianceMatrix:
     """CR0: each cluster's scores are added up first."""
-    sums = group_scores(solved, groups)
+    sums = group_scores(solved, counted_scores(solved), groups, has_nested_levels(solved, groups))
     matrix = solved.curvature.sandwich_of_scores(sums)
     if (mean := mean_score(solved)) is not None:
         sizes = np.bincount(groups, solved.problem.counts)
@@ -125,7 +150,7 @@ def newey_west(solved: SolvedProblem, lags: int) -> CovarianceMatrix:
     later. So the windows serve as overlapping clusters.
     """
     problem, width, n = solved.problem, lags + 1, solved.problem.n_rows
-    scores, mean = weighted(problem.counts, row_scores(solved)), mean_score(solved)
+    scores, mean = counted_scores(solved), mean_score(solved)
 
     def ending_in(ends: slice) -> CovarianceMatrix:
         rows = slice(max(0, ends.start - lags), min(n, ends.stop))
@@ -164,8 +189,7 @@ def within_strata(
         scaled = weighted(np.sqrt(weights)[strata], scores)
 
         def of_sums(values: np.ndarray, groups: np.ndarray) -> CovarianceMatrix:
-            counted = weighted(problem.counts, values)
-            sums = problem.design.group_sums(counted, groups, int(groups.max()) + 1)
+            sums = group_scores(solved, weighted(problem.counts, values), groups)
             return curvature.sandwich_of_scores(sums)
 
         if clusters is None:

@@ -104,7 +104,7 @@ def _noise(
     if units is None or units.max() >= MANY_UNITS:
         return normal_draws(spread, N_DRAWS)
     moves = np.split(solved.free_curvature.solve(A.T), [solved.problem.design.n_border])
-    border, levels = sandwiches.group_scores(solved, units)
+    border, levels = sandwiches.group_scores(solved, sandwiches.counted_scores(solved), units)
     influence = border @ moves[0] + levels @ moves[1]
     # The scores lack what the covariance adds for leverage and for thin cells.
     lacking = normal_draws(spread - sandwiches.of_clusters(solved, units).between(A, A), N_DRAWS)

@@ -35,8 +35,10 @@ class CovarianceMatrix:
     @classmethod
     def of_products(cls, border: np.ndarray, levels: Matrix, means: Array) -> "CovarianceMatrix":
         """The matrix whose `inner` is `F.T @ F`, for F with these two runs of columns."""
+        if not levels.size:
+            return cls(Bordered.of(border.T @ border, np.zeros(len(means))), means)
         inner = Bordered(border.T @ border, levels.T @ border, np.zeros(len(means)))
-        return cls(inner, means, ((1.0, scipy.sparse.csr_array(levels)),) if len(means) else ())
+        return cls(inner, means, ((1.0, scipy.sparse.csr_array(levels)),))
 
     def __add__(self, other: "CovarianceMatrix") -> "CovarianceMatrix":
         """Both must come from the same curvature."""
@@ -59,8 +61,8 @@ class CovarianceMatrix:
 
     def _split(self, contrasts: Matrix) -> tuple[Array, Matrix]:
         """The two runs of columns of `contrasts @ T`."""
-        border, levels = Runs.of(contrasts, self.inner.n_border)
-        return dense(border) - combined(levels, self.means), levels
+        runs = Runs.of(contrasts, self.inner.n_border)
+        return runs.less_means(self.means), runs.levels
 
     def variances(self, contrasts: Matrix) -> Array:
         """Of each of `contrasts @ coef`, shape (k,)."""

@@ -14,7 +14,7 @@ from jaxreg.linalg import small
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.covariance import CHUNK_CELLS, CovarianceMatrix
-from jaxreg.linalg.matrices import Runs, combined, dense, row_products, scale_columns
+from jaxreg.linalg.matrices import Runs, row_products, scale_columns
 from jaxreg.runtime.backend import Array, by_row, namespace, pytree
 
 
@@ -98,8 +98,8 @@ class Curvature:
 
     def sandwich_of_scores(self, scores: Runs | np.ndarray, factor: float = 1) -> CovarianceMatrix:
         """The sandwich whose meat is `factor * scores.T @ scores`, with a row for each group."""
-        border, levels = scores if isinstance(scores, Runs) else Runs.of(scores, self.n_border)
-        border = dense(border) - combined(levels, self.means) if self.n_levels else dense(border)
+        scores = scores if isinstance(scores, Runs) else Runs.of(scores, self.n_border)
+        border, levels = scores.less_means(self.means), scores.levels
         root = np.sqrt(factor)
         influence = border @ (root * self.inverse), scale_columns(levels, root * self.reciprocal)
         return CovarianceMatrix.of_products(*influence, self.means)

@@ -28,6 +28,12 @@ class Runs(NamedTuple):
             return self.border
         return scipy.sparse.hstack([scipy.sparse.csr_array(run) for run in self], "csr")
 
+    def less_means(self, means: Array) -> Array:
+        """The border, less each level's entry times that level's `means` of the border."""
+        if not self.levels.size:  # Of a sparse matrix, that is the number of its entries.
+            return dense(self.border)
+        return dense(self.border) - combined(self.levels, means)
+
     def dense(self) -> np.ndarray:
         return np.hstack([dense(self.border), dense(self.levels)])
 
