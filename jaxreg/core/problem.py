@@ -112,6 +112,10 @@ class Problem:
         taken = {name: take(getattr(self, name), rows) for name in ROW_FIELDS}
         return replace(self, design=self.design.take(rows), **taken)
 
+    def alone(self) -> "Problem":
+        """With its own total, so that rows that were taken from more have their own mean loss."""
+        return replace(self, total=self.counts @ self.weights)
+
     def with_penalties_of(self, other: "Problem", coordinates: Coordinates) -> "Problem":
         """This problem, in the inner coordinates, with another's penalties and relations."""
         penalties = tuple(penalty.in_coordinates(coordinates) for penalty in other.penalties)

@@ -10,13 +10,12 @@ from scipy.sparse import csr_array
 
 from jaxreg.inference.directions import ORTHOGONAL, Directions
 from jaxreg.inference.solved import SolvedProblem
-from jaxreg.linalg.blocks import blocks
+from jaxreg.linalg.blocks import blocks, evenly
 from jaxreg.linalg.by_predictor import weighted
 from jaxreg.linalg.columns import Codes, Sparse
 from jaxreg.linalg.covariance import CHUNK_CELLS
 from jaxreg.linalg.curvature import factorize
 from jaxreg.linalg.matrices import indicators, row_products, stacked
-from jaxreg.strategy.conditioning import PROBE_ROWS
 
 IN_SPAN = 1e-9
 """A cell's column is in the span of the design if its projection lacks less than this share."""
@@ -59,7 +58,7 @@ class Cells(NamedTuple):
 
 def guess_partitions(centred: np.ndarray) -> Iterator[Partition]:
     """Factors and sparse columns among dense ones, for users who made their own dummies."""
-    probe = centred[:: max(1, len(centred) // PROBE_ROWS)]
+    probe = centred[evenly(len(centred))]
     codes, width = np.zeros(len(centred), np.int32), 1
     for j in np.flatnonzero((probe == 0).mean(axis=0) > MOSTLY_ZERO):
         column = np.ascontiguousarray(centred[:, j])

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxreg.inference.at_minimum import EXACT_FIT
 from jaxreg.inference.sandwiches import (
     counted_scores,
     crossed,
@@ -25,7 +26,7 @@ from jaxreg.inference.sandwiches import (
     mean_score,
 )
 from jaxreg.inference.satterthwaite import UNSEEN, Satterthwaite, ratio
-from jaxreg.inference.solved import EXACT_FIT, SolvedProblem
+from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.by_predictor import main, own, trace, weighted

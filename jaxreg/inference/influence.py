@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from jaxreg.inference.at_minimum import EXACT_FIT
 from jaxreg.inference.sandwiches import row_scores
-from jaxreg.inference.solved import EXACT_FIT, SolvedProblem
+from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.by_predictor import applied, inner
 from jaxreg.linalg.columns import sum_by_code

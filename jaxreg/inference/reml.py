@@ -26,7 +26,8 @@ import numpy as np
 from jaxreg.core.newton import eigenvalue_floor
 from jaxreg.core.problem import Problem
 from jaxreg.core.quadratic import Adjustable
-from jaxreg.inference.solved import TINY_SPREAD, SolvedProblem
+from jaxreg.inference.at_minimum import TINY_SPREAD
+from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.by_predictor import weighted
 from jaxreg.linalg.curvature import Curvature, factorize

@@ -10,7 +10,8 @@ import scipy.sparse
 from scipy.sparse import csr_array
 
 from jaxreg.core.derivatives import penalty_hessian
-from jaxreg.inference.solved import EXACT_FIT, SolvedProblem
+from jaxreg.inference.at_minimum import EXACT_FIT
+from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.by_predictor import squared, weighted
 from jaxreg.linalg.columns import is_nested

@@ -16,8 +16,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from jaxreg.core.derivatives import penalty_hessian
+from jaxreg.inference.at_minimum import EXACT_FIT
 from jaxreg.inference.sandwiches import row_scores
-from jaxreg.inference.solved import EXACT_FIT, SolvedProblem
+from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.blocks import blocks
 from jaxreg.linalg.by_predictor import applied, inner, weighted
 from jaxreg.linalg.covariance import CHUNK_CELLS, CovarianceMatrix

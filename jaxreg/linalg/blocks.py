@@ -13,6 +13,8 @@ from jaxreg.runtime.threads import cpu_cores, in_parallel
 
 THREADED_CELLS = 1 << 20
 """From this many cells of a design on, threads pay for themselves."""
+PROBE_ROWS = 256
+"""A typical value of a column is taken from about this many evenly spaced rows."""
 
 
 class Window(NamedTuple):
@@ -34,6 +36,11 @@ def take(array: Array, rows: Rows) -> Array:
 
 def blocks(n_rows: int, height: int) -> list[slice]:
     return [slice(first, min(first + height, n_rows)) for first in range(0, n_rows, height)]
+
+
+def evenly(n_rows: int, wanted: int = PROBE_ROWS) -> slice:
+    """Evenly spaced rows: at least so many, or else all."""
+    return slice(None, None, max(1, n_rows // wanted))
 
 
 def sum_over_blocks(

@@ -10,10 +10,11 @@ import numpy as np
 from jaxreg.core.problem import Problem
 from jaxreg.core.solution import Status
 from jaxreg.errors import ConvergenceError, SeparationError, listing, warn
+from jaxreg.inference.at_minimum import Chosen
 from jaxreg.inference.directions import ORTHOGONAL
 from jaxreg.inference.separation import SeparatedLevel, Separation, find_separation
 from jaxreg.inference.shortfall import at_optimum, shortfall
-from jaxreg.inference.solved import Chosen, SolvedProblem
+from jaxreg.inference.solved import SolvedProblem
 from jaxreg.losses import Loss
 from jaxreg.model import unbounded
 from jaxreg.model.specification import Specification

@@ -11,7 +11,8 @@ from jaxreg.core.relations import Relations
 from jaxreg.core.smoothing import first_width
 from jaxreg.errors import ConvergenceError, warn
 from jaxreg.inference import reml
-from jaxreg.inference.solved import Chosen, SolvedProblem
+from jaxreg.inference.at_minimum import Chosen
+from jaxreg.inference.solved import SolvedProblem
 from jaxreg.linalg.by_predictor import diagonal, own, weighted
 from jaxreg.linalg.matrices import has_entries
 from jaxreg.model.specification import Specification

@@ -8,11 +8,12 @@ import scipy.sparse
 from scipy.sparse import csr_array
 
 from jaxreg.data.matrix import Coded, ModelMatrix
+from jaxreg.linalg.blocks import evenly
 from jaxreg.linalg.columns import Codes, Numbers, Sparse
 from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.matrices import Matrix, dense, indicators
 from jaxreg.linalg.structured import Part, Structured
-from jaxreg.strategy.conditioning import PROBE_ROWS, WorkingDesign, condition
+from jaxreg.strategy.conditioning import WorkingDesign, condition
 from jaxreg.strategy.sizes import typical_row
 
 MAX_JOINT_LEVELS = 256
@@ -100,7 +101,7 @@ def assemble(
             continue
         coding = small_as_dense(coding)
         if intercept and part.values is None:
-            row = coding[[np.bincount(codes[:: max(1, n // PROBE_ROWS)]).argmax()]]
+            row = coding[[np.bincount(codes[evenly(n)]).argmax()]]
             coding, centre = coding - row[np.zeros(coding.shape[0], int)], centre + dense(row)[0]
         parts.append(Part(Codes(codes, part.values, coding.shape[0]), coding))
     k, width = numeric.basis.shape[1], numeric.columns.width

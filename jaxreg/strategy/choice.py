@@ -18,6 +18,7 @@ from jaxreg.core.smoothing import Smoothing, first_width
 from jaxreg.core.solution import Solution
 from jaxreg.core.step import QP, QuadraticModel, newton_step
 from jaxreg.errors import LossError, OptionError
+from jaxreg.linalg.blocks import evenly
 from jaxreg.linalg.curvature import Curvature, factorize
 from jaxreg.strategy.conditioning import WorkingDesign
 from jaxreg.strategy.cvxpy_qp import solve_qp
@@ -75,7 +76,7 @@ def find_minimum(problem: Problem, request: Request) -> Minimum:
             'Use solver="auto" or "newton".'
         )
     if closed_form and request.solver in ("auto", "direct"):
-        floor = PERFECT_FIT**2 * problem.y[:: max(1, problem.n_rows // 50_000)].var()
+        floor = PERFECT_FIT**2 * problem.y[evenly(problem.n_rows, 50_000)].var()
         start = problem.start_at(np.zeros(problem.n_coef))
         solution = minimize(problem, LeastSquares(request.working.moments), start)
         return Minimum(solution, "direct", LossShape(), floor)

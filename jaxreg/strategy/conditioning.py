@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jaxreg.core.direct import Moments
-from jaxreg.linalg.blocks import blocks
+from jaxreg.linalg.blocks import blocks, evenly
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.dense import STREAM_CELLS, Dense, block_gram, cache_height, column_squares
@@ -20,8 +20,6 @@ RANK_TOLERANCE = 1e-11
 """On unit, uncentred columns. NIST's Filip polynomial, which has full rank, is at 6e-10."""
 CLEAR = 1e4
 """A quantity this many times its tolerance is surely not rounding error."""
-PROBE_ROWS = 256
-"""A typical value of a column is taken from about this many evenly spaced rows."""
 
 
 class WorkingDesign(NamedTuple):
@@ -115,7 +113,7 @@ def condition(
 
 def typical_values(columns: np.ndarray) -> np.ndarray:
     """Medians, so that dummy columns keep their zeros and an outlier moves nothing."""
-    probe = np.sort(columns[:: max(1, len(columns) // PROBE_ROWS)], axis=0)
+    probe = np.sort(columns[evenly(len(columns))], axis=0)
     return probe[len(probe) // 2].astype(float)
 
 

@@ -55,8 +55,7 @@ def thinned(problem: Problem) -> Problem | None:
         return None
     # Even steps would keep to a few months of a monthly panel.
     jitter = np.random.default_rng(0).integers(stride, size=n // stride)
-    part = problem.take(stride * np.arange(n // stride) + jitter)
-    return replace(part, total=part.counts @ part.weights)
+    return problem.take(stride * np.arange(n // stride) + jitter).alone()
 
 
 def ever_thinner(part: Problem) -> list[Problem]:
@@ -90,7 +89,7 @@ def _by_importance(problem: Problem, part: Problem) -> tuple[Problem, np.ndarray
     rows = np.flatnonzero(np.random.default_rng(0).random(len(chances)) < chances)
     drawn = problem.take(rows)
     counts = drawn.counts * even / chances[rows]
-    return replace(drawn, counts=counts, total=counts @ drawn.weights), chances[rows] < 1
+    return replace(drawn, counts=counts).alone(), chances[rows] < 1
 
 
 def run_pilot(

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxreg.core.problem import Problem
 from jaxreg.errors import LossError
+from jaxreg.linalg.blocks import evenly
 from jaxreg.losses.definition import MAIN
 from jaxreg.losses.programs import piece_size
 from jaxreg.runtime.backend import first_column
@@ -39,9 +40,9 @@ def probe(problem: Problem) -> LossShape:
         return LossShape()
     if problem.kernel.loss.has_several:
         return _probe_several(problem)
-    y = problem.y[:: max(1, problem.n_rows // PROBED_ROWS)][:PROBED_ROWS]
+    y = problem.y[evenly(problem.n_rows, PROBED_ROWS)][:PROBED_ROWS]
     centres = first_column(y)
-    spread = np.std(problem.y[:: max(1, problem.n_rows // 256)]) or 1.0
+    spread = np.std(problem.y[evenly(problem.n_rows)]) or 1.0
     steps = np.r_[-DISTANCES, DISTANCES]
     eta = np.r_[(centres[:, None] + spread * steps).ravel(), LINK_SCALE]
     rows = np.r_[np.repeat(np.arange(len(y)), len(steps)), np.arange(len(LINK_SCALE)) % len(y)]

@@ -10,6 +10,7 @@ from jaxreg.core.descent import Descent
 from jaxreg.core.problem import Problem
 from jaxreg.core.smoothing import first_width
 from jaxreg.core.step import QuadraticModel, newton_step, project
+from jaxreg.linalg.blocks import evenly
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.by_predictor import own, trace
 from jaxreg.linalg.coordinates import Coordinates
@@ -18,7 +19,6 @@ from jaxreg.linalg.design import Design
 from jaxreg.linalg.matrices import dense
 from jaxreg.runtime import draws
 from jaxreg.runtime.backend import padded_size
-from jaxreg.strategy.conditioning import PROBE_ROWS
 from jaxreg.strategy.pilot import ever_thinner, is_representative
 from jaxreg.strategy.precision import working_type
 from jaxreg.strategy.sgd_options import SGD, optax_function
@@ -95,7 +95,7 @@ def _survey(part: Problem, start: np.ndarray) -> _Survey:
 
 def _remoteness(design: Design, rows: np.ndarray) -> np.ndarray:
     """The largest entry of each of these rows, over the typical non-zero one of its column."""
-    probe = dense(design.take(slice(None, None, max(1, design.n_rows // PROBE_ROWS))).matrix())
+    probe = dense(design.take(evenly(design.n_rows)).matrix())
     typical = np.ma.median(np.ma.masked_equal(np.abs(probe), 0), axis=0).filled(np.inf)
     return dense((abs(design.take(rows).matrix()) * (1 / typical)).max(axis=1))
 

@@ -4,8 +4,9 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from jaxreg.data.matrix import ModelMatrix
+from jaxreg.linalg.blocks import evenly
 from jaxreg.linalg.matrices import dense
-from jaxreg.strategy.conditioning import PROBE_ROWS, typical_values
+from jaxreg.strategy.conditioning import typical_values
 
 
 def _mean_products(matrix: ModelMatrix, shares: np.ndarray, centre: np.ndarray) -> np.ndarray:
@@ -28,7 +29,7 @@ def _mean_products(matrix: ModelMatrix, shares: np.ndarray, centre: np.ndarray) 
 
 def typical_row(matrix: ModelMatrix) -> np.ndarray:
     """The median of each column, which is 0 unless it is mostly filled."""
-    probe = matrix.take(slice(None, None, max(1, len(matrix) // PROBE_ROWS)))
+    probe = matrix.take(evenly(len(matrix)))
     rows, centre = csc_array(probe.sparse()), np.zeros(matrix.width)
     mostly_filled = 2 * np.diff(rows.indptr) >= len(probe)
     centre[mostly_filled] = typical_values(dense(rows[:, mostly_filled]))

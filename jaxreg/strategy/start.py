@@ -10,8 +10,8 @@ from jaxreg.core.direct import LeastSquares
 from jaxreg.core.interior import InteriorPoint
 from jaxreg.core.problem import Problem
 from jaxreg.errors import LossError
+from jaxreg.linalg.blocks import evenly
 from jaxreg.runtime.backend import first_column
-from jaxreg.strategy.conditioning import PROBE_ROWS
 from jaxreg.strategy.probing import LossShape
 
 
@@ -45,7 +45,7 @@ def starting_point(problem: Problem, shape: LossShape, constant: np.ndarray | No
 def _with_constants(problem: Problem, constant: np.ndarray | None) -> np.ndarray:
     """For several predictors. `constant` has a row for each."""
     coef = starting_constants(problem) @ constant
-    some = problem.take(slice(None, None, max(1, problem.n_rows // PROBE_ROWS)))
+    some = problem.take(evenly(problem.n_rows))
     if (bad := ~np.isfinite(some.terms(some.eta(coef)).value)).any():
         raise _no_start(some, int(np.argmax(bad)))
     return coef

@@ -49,7 +49,7 @@ def lower_minima(problem: Problem, known: Minimum, constant: np.ndarray | None) 
 
     floors, found = [floor_from(coef)[1]], []
     for order in (_from_the_centre(part), np.argsort(-terms.value)):
-        half = _with_total(part.take(order[: (len(order) + 1) // 2]))
+        half = part.take(order[: (len(order) + 1) // 2]).alone()
         with suppress(LossError):  # The user's loss may be undefined where a start leads.
             start = half.start_at(starting_point(half, known.shape, constant))
             start = replace(newton, max_iterations=HALF_ITERATIONS).minimize(half, start)
@@ -64,10 +64,6 @@ def lower_minima(problem: Problem, known: Minimum, constant: np.ndarray | None) 
     return [found[k] for k in np.argsort(values) if values[k] < to_beat]
 
 
-def _with_total(part: Problem) -> Problem:
-    return replace(part, total=part.counts @ part.weights)
-
-
 def _sample(problem: Problem) -> Problem:
     """The most remote rows, and random ones that are counted so as to stand for the rest."""
     n, size = problem.n_rows, max(SEARCHED_ROWS, ROWS_A_TERM * problem.n_coef)
@@ -78,7 +74,7 @@ def _sample(problem: Problem) -> Problem:
     others = drawn[~np.isin(drawn, remote)][: size - n_remote]
     part = problem.take(np.r_[remote, others])
     stands_for = np.repeat([1, (n - n_remote) / len(others)], [n_remote, len(others)])
-    return _with_total(replace(part, counts=part.counts * stands_for * size / n))
+    return replace(part, counts=part.counts * stands_for * size / n).alone()
 
 
 def _remoteness(problem: Problem, among: np.ndarray) -> np.ndarray:
