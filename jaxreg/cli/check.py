@@ -23,7 +23,7 @@ LINE = "{:20}{:>12}{:>12}{:>12}{:>12}  {}"
 class Timed(NamedTuple):
     boot: Bootstrap
     first: float
-    """Seconds, with compiling."""
+    """Seconds, with compiling or with loading the programs that an earlier check kept."""
     again: float
 
 

@@ -25,7 +25,7 @@ from jax.stages import Compiled, Lowered
 from jaxreg.runtime import cache
 
 MOST_LOADED = 256
-"""Programs in memory. Each takes memory maps, and XLA crashes once Linux refuses more of those."""
+"""Programs that are held ready to call. One that is dropped is loaded again when it is needed."""
 BEYOND_THE_TEXT = re.compile(r"jax\.const|custom_call @\w*callback")
 """A large constant that JAX passes as a hidden argument, or a call back into Python."""
 PROCESSOR_FACTS = ("model name", "flags", "Features", "CPU implementer", "CPU part")
