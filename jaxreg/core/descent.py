@@ -21,8 +21,9 @@ from jaxreg.linalg.curvature import Curvature
 from jaxreg.runtime import draws
 from jaxreg.runtime.backend import STATIC, Array, choose, pytree
 
-VALUE_NOISE = 1e-6
-"""A relative rise in value that may be rounding error, when the rows are float32."""
+VALUE_NOISE = 1e-4
+"""A relative rise in value that may be rounding error. Rows are float32 if that spoils their
+slopes by no more than this share, and the value of a few rows is then no better."""
 WIDE = 16
 """From so many columns on, XLA adds up weighted rows several times faster than it multiplies a
 vector by a matrix. Several lanes make that a product of matrices, which is faster still."""
