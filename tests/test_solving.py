@@ -54,8 +54,8 @@ def test_it_equals_fit(loss, y):
 def test_derivatives_equal_finite_differences(kind, binding):
     X, y, weights, offset = arrays()
     h = np.array([-0.1, -0.01, 0.5]) if binding else np.array([5.0, 5, 5])
-    given = {"X": X, "y": y, "weights": weights, "offset": offset, "h": h, "setting": 1.4}
-    given["ridge"] = np.array([0.01, 0.02, 0.03, 0.04])
+    given = {"X": X, "y": y, "weights": weights, "offset": offset, "h": h}
+    given |= {"setting": np.float64(1.4), "ridge": np.array([0.01, 0.02, 0.03, 0.04])}
 
     def solved(values):
         setting, values = values["setting"], dict(values)
@@ -68,16 +68,18 @@ def test_derivatives_equal_finite_differences(kind, binding):
         return jaxreg.solve(loss=loss, constraints=(G, values.pop("h")), **values)
 
     def target(values):
-        return jnp.sin(solved(values).coef) @ jnp.arange(1.0, 5)
+        found = solved(values)
+        return jnp.sin(found.coef) @ jnp.arange(1.0, 5), found
 
-    found = jax.jit(solved)(given)
+    value = jax.jit(target)
+    found = value(given)[1]
     assert found.status == Status.CONVERGED
     assert (np.asarray(found.multipliers) > 0).sum() == 2 * binding
-    gradients, value = jax.jit(jax.grad(target))(given), jax.jit(target)
+    gradients, _ = jax.jit(jax.grad(target, has_aux=True))(given)
     random = np.random.default_rng(0)
     for name, gradient in gradients.items():
         move = 1e-6 * random.standard_normal(np.shape(gradient))
-        up, down = (value(given | {name: given[name] + side * move}) for side in (1, -1))
+        up, down = (value(given | {name: given[name] + side * move})[0] for side in (1, -1))
         assert float(np.sum(gradient * move)) == pytest.approx(
             float(up - down) / 2, rel=1e-4, abs=1e-13
         ), name
