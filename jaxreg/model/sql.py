@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxreg.data.predictors import members_of
-from jaxreg.data.sql.syntax import case, identifier, number, total
+from jaxreg.data.sql.syntax import NULL, case, identifier, literal, number, total
 from jaxreg.data.sql.terms import parts_of
 from jaxreg.data.sql.values import Value, logarithm
 from jaxreg.errors import OptionError, check_choice, listing
@@ -22,6 +22,8 @@ MEANS = {
 }
 """The inverse of each link that SQL has the functions for."""
 NEW_LINE = "\n  "
+EXACT = 2**53
+"""Beyond this, a whole number may differ from its double."""
 
 
 def expression(predictor: Predictor, kind: str, of: str | None, table: str | None) -> str:
@@ -49,7 +51,22 @@ def expression(predictor: Predictor, kind: str, of: str | None, table: str | Non
     spellings = Counter(name.lower() for name in used)
     if alike := sorted(name for name in used if spellings[name.lower()] > 1):
         raise OptionError(f"SQL cannot tell the columns {listing(alike)} apart. Rename one.")
-    return sql
+    faults = (_unreadable(name, prefix, sql) for name in sorted(used))
+    return case([(f"{fault}\n", NULL) for fault in faults if fault], sql)
+
+
+def _unreadable(name: str, prefix: str, sql: str) -> str | None:
+    """The condition under which `sql` would take a column's value for what it is not.
+
+    SQLite casts any text to a number, and reads the bare name of a column that is absent as text.
+    """
+    value = Value(prefix + identifier(name), "column")
+    if value.double in sql:
+        # Text equals its cast only if it is all a number.
+        return f"{value.sql} <> {value.double} AND ABS({value.double}) < {number(EXACT)}"
+    suspects = map(literal, [""] if prefix else ["", name])
+    unknown = [x for x in suspects if f" {x} THEN" not in sql and f" {x})" not in sql]
+    return f"CAST({value.sql} AS VARCHAR) IN ({', '.join(unknown)})" if unknown else None
 
 
 def _mean(predictor: Predictor, kind: str) -> str:

@@ -135,6 +135,18 @@ def test_sql_has_the_link_the_offset_and_the_exposure(response, options, score):
         assert_same(score(fit.to_sql(kind, table="new"), new), predictions(fit, new, kind))
 
 
+@pytest.mark.parametrize(
+    "term", ["cut(a, 3)", "is_missing(a)", "lump(town, 10)", "lump(whole, 50)"]
+)
+def test_sqlite_gives_no_score_for_an_empty_cell_or_an_absent_column(term):
+    fit, frame = jaxreg.fit(f"real ~ b + {term}", rows(0)), rows(0).dropna()[:3]
+    column, imported = term.partition("(")[2].split(",")[0].strip(")"), frame.astype(str)
+    imported.iloc[0, imported.columns.get_loc(column)] = ""
+    imported.iloc[1, imported.columns.get_loc("b")] = "NA"
+    assert_allclose(in_sqlite(fit.to_sql(), imported), fit.predict(frame) * [np.nan, np.nan, 1])
+    assert np.isnan(in_sqlite(fit.to_sql(), frame.drop(columns=column))).all()
+
+
 def test_each_of_several_predictors_has_sql(score):
     further = {"log_sd": "~ cut(a, 3) + b + I(2 * b)"}
     fit = jaxreg.fit("real ~ a + band", rows(0), loss="normal", predictors=further, offset="shift")
