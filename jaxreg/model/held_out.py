@@ -4,6 +4,7 @@ Nothing here depends on the order of the models.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from jaxreg.data.rows import not_negative
 from jaxreg.errors import DataError, OptionError, listing, warn
 from jaxreg.linalg.columns import is_nested
 from jaxreg.model.fitted import FittedModel
-from jaxreg.model.predictor import Predictor
+from jaxreg.model.predictor import NewRows, Predictor
 from jaxreg.model.scores import Scorer
+from jaxreg.model.unscored import on_unseen
 from jaxreg.runtime.backend import first_column, float64
 
 CLUSTERS = ("cluster", "second_cluster")
@@ -75,24 +77,25 @@ def score(model: FittedModel, test: Any, roles: Roles, needs_outcome: bool = Tru
     """
     predictor = model.predictor
     loss, response = predictor.loss, predictor.response
-    rows = predictor.read(test[0] if isinstance(test, tuple) else test, "mean")
     frame, labelled = frame_of(test)
-    if isinstance(test, tuple):
-        given = col.as_table(test[1], "y", frame, labelled)
-        y = response._replace(encoder=None).read(given.set_axis(list(response.columns), axis=1))
-    elif needs_outcome or _has_response(predictor, frame):
-        y = response.read(frame)
-    else:
-        y = np.full((len(frame), len(response.columns)), np.nan)
-        y = y[:, 0] if y.shape[1] == 1 else y
     by_role: dict[str, Any] = {}
     for role, chosen in roles._asdict().items():
         chosen = getattr(predictor.columns, role) if chosen is None else chosen
         by_role |= _read_role(role, chosen, frame, labelled)
-    first = first_column(y)
-    beyond = (first < loss.y_range[0]) | (first > loss.y_range[1])
     # As in a fit, a row of no weight may have any outcome, such as an amount of 0 for no claim.
     is_idle = by_role.get("weights", 1) * by_role.get("frequency", 1) == 0
+    try:
+        rows, y = _read(predictor, test, needs_outcome)
+    except DataError:
+        if isinstance(test, tuple) or not np.any(is_idle):
+            raise
+        _read(predictor, frame[~is_idle], needs_outcome)  # It refuses a fault in a row that counts.
+        lenient = response.encoder and replace(response.encoder, tolerant=True)  # type: ignore[type-var]
+        predictor = on_unseen(model, "missing").predictor
+        predictor = replace(predictor, response=response._replace(encoder=lenient))
+        rows, y = _read(predictor, frame, needs_outcome)
+    first = first_column(y)
+    beyond = (first < loss.y_range[0]) | (first > loss.y_range[1])
     outcome = pd.Series(first, frame.index, name=response.name)
     col.refuse_rows(beyond & np.logical_not(is_idle), outcome, "is out of range")
     if isinstance(name := predictor.columns.exposure, str):
@@ -100,6 +103,19 @@ def score(model: FittedModel, test: Any, roles: Roles, needs_outcome: bool = Tru
         col.refuse_rows(np.isneginf(rows.offset) & np.logical_not(is_idle), frame[name], problem)
     found = Scorer(model, y, rows.offset)(predictor.eta(rows)) | by_role
     return pd.DataFrame(found, frame.index)
+
+
+def _read(predictor: Predictor, test: Any, needs_outcome: bool) -> tuple[NewRows, np.ndarray]:
+    """The design of the test rows, and their outcomes."""
+    rows = predictor.read(test[0] if isinstance(test, tuple) else test, "mean")
+    (frame, labelled), response = frame_of(test), predictor.response
+    if isinstance(test, tuple):
+        given = col.as_table(test[1], "y", frame, labelled).set_axis(list(response.columns), axis=1)
+        return rows, response._replace(encoder=None).read(given)
+    if needs_outcome or _has_response(predictor, frame):
+        return rows, response.read(frame)
+    y = np.full((len(frame), len(response.columns)), np.nan)
+    return rows, y[:, 0] if y.shape[1] == 1 else y
 
 
 def _has_response(predictor: Predictor, frame: pd.DataFrame) -> bool:

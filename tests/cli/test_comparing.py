@@ -65,3 +65,10 @@ def test_the_report_plots_the_rows_weights_and_event_of_its_table(run):
     expected = [f"{auc:.3f}" for auc in comparison().value.xs("auc", level="metric")]
     assert re.findall(r"ROC \(AUC ([\d.]+)\), held-out rows", report) == expected
     assert report.count("Calibration, held-out rows") == 2
+
+
+def test_a_holdout_of_a_severity_leaves_out_the_rows_with_no_claim(run):
+    keys = "loss: gamma\nweights: count\nholdout: {share: 0.3}\nvalidate: true"
+    found = run(keys, formula="I(amount / count) ~ a", report="true")
+    assert found.code == 0, found.err
+    assert "no prediction" not in found.out + found.err

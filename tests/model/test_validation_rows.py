@@ -121,3 +121,14 @@ def test_a_level_that_is_named_like_a_label_of_the_tables_is_quoted():
     assert_allclose(found.metrics.loc["(all)"], fit.validate(test, **FEW).metrics)
     levels = found.factors.xs("(all)").xs("band").index
     assert set(levels) == {"(all)", "'(other)'", "'(missing)'"}
+
+
+def test_a_row_of_no_weight_may_be_undefined_but_no_other():
+    frame = table().assign(amount=lambda rows: rows.amount * rows["count"])
+    fit = jaxreg.fit("I(amount / count) ~ a + log(count)", frame, loss="gamma", weights="count")
+    claims = frame[frame["count"] > 0]
+    assert_allclose(fit.validate(frame).metrics, fit.validate(claims).metrics)
+    assert_allclose(jaxreg.compare([fit], frame).value, jaxreg.compare([fit], claims).value)
+    frame.loc[claims.index[0], "amount"] = np.inf
+    with pytest.raises(jaxreg.DataError, match="must be finite"):
+        fit.validate(frame)
