@@ -16,6 +16,8 @@ from jaxreg.errors import DataError, OptionError, listing, suggestion
 
 MAX_CLASSES = 30
 """The time to compile the derivatives grows with the square of their number."""
+AFFIRMATIVE = ("1", "true", "y", "yes")
+"""Labels that say by themselves that they are the event."""
 
 
 class Coding(NamedTuple):
@@ -47,6 +49,8 @@ class ResponseEncoder(NamedTuple):
     """What the loss sees for each class."""
     encoder: Encoder | None = None
     """For a transformed response, what makes it from the table's columns."""
+    event_by_spelling: bool = False
+    """Whether only the order of the alphabet made one of two labels the event."""
 
     @property
     def name(self) -> str:
@@ -82,7 +86,10 @@ def encode_response(
         return Response(np.column_stack([_in_range(column, coding) for column in columns]), reader)
     column = columns[0]
     if (pair := _classes(column, coding)) is not None:
-        return Response(mark_events(column, pair), reader._replace(classes=pair))
+        is_stated = coding.event is not None or getattr(column.dtype, "ordered", False)
+        is_word = isinstance(pair[1], str) and pair[1].lower() not in AFFIRMATIVE
+        reader = reader._replace(classes=pair, event_by_spelling=is_word and not is_stated)
+        return Response(mark_events(column, pair), reader)
     if coding.event is not None:
         raise OptionError(f"event= is for a binary loss and two labels, not for {column.name!r}.")
     y = np.array(_in_range(column, coding))

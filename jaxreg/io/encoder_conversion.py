@@ -251,6 +251,7 @@ def describe_response(response: ResponseEncoder) -> SavedResponse:
         columns=list(response.columns),
         classes=None if response.classes is None else _level(response.classes),
         codes=response.codes,
+        event_by_spelling=response.event_by_spelling,
         encoder=None if response.encoder is None else describe_encoder(response.encoder),
     )
 
@@ -260,5 +261,6 @@ def restore_response(saved: SavedResponse) -> ResponseEncoder:
         columns=tuple(saved.columns),
         classes=saved.classes,
         codes=saved.codes,
+        event_by_spelling=saved.event_by_spelling,
         encoder=None if saved.encoder is None else restore_encoder(saved.encoder),
     )

@@ -278,6 +278,7 @@ class SavedResponse(Part):
     """The labels in order. Of two, the second is the event."""
     codes: Annotated[tuple[Finite, ...], FROM_LIST]
     encoder: SavedEncoder | None
+    event_by_spelling: bool = False
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

@@ -211,5 +211,5 @@ def _filled(like: pd.Series, labels: list, repeats: int) -> Any:
     """A column with each label so many times. Text is a categorical, which need not be hashed."""
     if isinstance(like.dtype, pd.CategoricalDtype) and set(labels) <= set(like.dtype.categories):
         return pd.Categorical(labels, dtype=like.dtype).repeat(repeats)
-    is_text = all(isinstance(label, str) for label in labels)
+    is_text = all(label is None or isinstance(label, str) for label in labels)
     return (pd.Categorical(labels) if is_text else pd.Index(labels)).repeat(repeats)

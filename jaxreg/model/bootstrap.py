@@ -272,9 +272,10 @@ class Bootstrap:
         """The fit's average marginal effects, with errors and intervals from the replicates."""
         refits, resampled = self._resampled.complete, self._resampled
         moves = refits.coef - self._local.solved.coef
-        labels, linear, values = margins.effects(self._model, new, variables, moves)
+        labels, linear, values = effects = margins.effects(self._model, new, variables, moves)
         chosen = targets.of_values(linear, values, resampled)
         found = self._limits(chosen, Request(level, method))
+        found = margins.within_signs(self._model, effects, found) if method == "auto" else found
         return limits.effect_table(
             labels, linear.estimate, resampled.standard_errors(chosen), found
         )

@@ -127,7 +127,7 @@ def _of_encoder(encoder: Any, rows: Portfolio, n_points: int) -> list[Effect]:
         if values is not None:
             found.append(_curve(name, names, values, rows, columns, n_points))
         elif len(parts) == 1 and _is_plain(parts[0]):
-            found.append(_levels(parts[0], rows.exposure))
+            found.append(_levels(parts[0], rows.exposure)._replace(name=name))
         else:
             labels = [f"per unit of {encoder.names[j]}" for j in columns]
             units, nothing = indicators(columns, rows.X.width), np.full(len(columns), np.nan)
@@ -173,7 +173,8 @@ def _groups(
             values = _design_column(rows.X, term.columns.start)
         elif term.name not in coded and len(parts) == 1:
             values = _argument(encoder, parts[0], rows.frame)
-        yield terms, term.name, values
+        is_named_by_column = len(parts) == 1 and not parts[0].in_full
+        yield terms, (is_named_by_column and parts[0].factor_column) or term.name, values
 
 
 def _design_column(X: ModelMatrix, position: int) -> pd.Series:
@@ -213,7 +214,9 @@ def filled_gaps(encoder: Any, rows: Portfolio) -> dict[str, Filled]:
         column = rows.frame[columns[0]]
         gap = Source(column.iloc[:1].reset_index(drop=True).reindex([0, 1]).to_frame())
         groups: Any = Reader(gap, encoder.learnt, encoder.borrowed).read(factor).variable
-        if (position := int(codes_in(groups.levels, levels)[1])) >= 0:
+        position = int(codes_in(groups.levels, levels)[1])
+        # A level such as "unknown" that holds nothing but the gaps is their row already.
+        if position >= 0 and (factor.function != "impute" or column.eq(levels[position]).any()):
             found[factor.text] = Filled(position, rows.exposure[column.isna().to_numpy()].sum())
     return found
 

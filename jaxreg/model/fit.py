@@ -265,13 +265,13 @@ class Fit:
         the change from the baseline to each level.
         """
         model, tail = self._model, limits.tail_of(level, "both")
-        labels, linear, _ = margins.effects(
-            model, new, variables, np.zeros((0, model.inference.basis.shape[1]))
-        )
+        no_moves = np.zeros((0, model.inference.basis.shape[1]))
+        labels, linear, _ = effects = margins.effects(model, new, variables, no_moves)
         if model.inference.shrinks:
             warn(limits.SHRUNKEN)
         se = model.analytic.standard_errors(linear)
-        return limits.effect_table(labels, linear.estimate, se, model.limits_of(linear, tail, se))
+        found = margins.within_signs(model, effects, model.limits_of(linear, tail, se))
+        return limits.effect_table(labels, linear.estimate, se, found)
 
     @float64()
     def influence(self) -> pd.DataFrame:

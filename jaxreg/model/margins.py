@@ -1,6 +1,7 @@
 """Average marginal effects: how the mean changes with each column, through all its terms."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from jaxreg.model.averages import (
     by_replicate,
     is_separable,
 )
+from jaxreg.model.bins import MISSING
 from jaxreg.model.fitted import FittedModel
 
 MAX_CELLS = 1_000_000_000
@@ -33,6 +35,8 @@ MAX_REPLICATE_CELLS = 20_000_000_000
 """Those times the replicates."""
 MAX_GRADIENT_CELLS = 50_000_000
 """Levels times terms. Their errors take several arrays of this size."""
+ON_BOUND = 1e-12
+"""A coefficient this near zero may have its sign from rounding."""
 
 
 class Effects(NamedTuple):
@@ -164,7 +168,7 @@ def _of_formula(
             found[name] = "it is absorbed too"
         elif labels:
             changes = rows.changes(name, labels, name not in mixed)
-            found |= dict(zip((f"{name}[{label}]" for label in labels[1:]), changes))
+            found |= dict(zip((_label(name, label) for label in labels[1:]), changes))
         else:
             found[name] = rows.slope(name)
     if not found:
@@ -179,6 +183,43 @@ def _of_formula(
     labels = [prefix + name for name in found for prefix in prefixes]
     linear = model.linear(np.concatenate(values), np.vstack(gradients))
     return Effects(labels, linear, np.hstack(replicates))
+
+
+def _label(name: str, level: Any) -> str:
+    return f"{name}[{MISSING if level is None else level}]"
+
+
+def within_signs(model: FittedModel, found: Effects, limits: np.ndarray) -> np.ndarray:
+    """The limits, kept to one side of zero where an effect is a multiple of a term that is."""
+    if (edge := model.inference.boundary) is None or model.predictor.loss.has_several:
+        return limits
+    limits, term_of = limits.copy(), _sole_terms(model.predictor.encoder)
+    for at, label in enumerate(found.labels):
+        if (name := term_of.get(label)) is None:
+            continue
+        j = Terms(model.terms).position(name, "margins")
+        term, effect = model.linear_terms.take(np.array([j])), found.linear.take(np.array([at]))
+        multiple = effect.estimate[0] * term.estimate[0]
+        if abs(term.estimate[0]) < ON_BOUND:  # There its gradient is that multiple of the term's.
+            multiple = (dense(effect.contrasts) @ dense(term.contrasts).T).item()
+        low, high = edge.ranges[:, j]
+        signs = np.array([-np.inf if low < 0 else 0, np.inf if high > 0 else 0])
+        limits[:, at] = np.clip(limits[:, at], *(signs if multiple > 0 else 0 - signs[::-1]))
+    return limits
+
+
+def _sole_terms(encoder: Any) -> dict[str, str | None]:
+    """By the label of each effect that comes from one coefficient alone: the name of that one."""
+    if isinstance(encoder, Columns):
+        return {name: name for name in encoder.names}
+    uses = [[name for x in term.parts for name in x.names("column")] for term in encoder.side.terms]
+    counts, found = Counter(itertools.chain(*uses)), {}
+    for columns, term in zip(uses, encoder.formula_terms):
+        if len(columns) == 1 and counts[columns[0]] == 1 and len(encoder.names[term.columns]) == 1:
+            found[columns[0]] = encoder.names[term.columns.start]
+    for factor in (x for x in encoder.factors if counts[x.column] == 1 and None in x.terms):
+        found |= {_label(factor.column, x): term for x, term in zip(factor.levels, factor.terms)}
+    return found
 
 
 def check_variables(chosen: Sequence[str], columns: Sequence[str]) -> None:
@@ -205,7 +246,9 @@ def _levels(formulas: list[Any], frame: pd.DataFrame, names: Sequence[str]) -> d
         elif pd.api.types.is_bool_dtype(column):
             found[name] = [False, True]
         elif col.holds_levels(column) or column.dtype.kind in "mM":
-            found[name] = factorize(column).among(None).labels.tolist()
+            # A row with a gap is here only if a term, such as `impute`, gives it an effect.
+            gaps = [None] * (column.hasnans and col.holds_text(column))
+            found[name] = factorize(column).among(None).labels.tolist() + gaps
         else:
             found[name] = []
     return found

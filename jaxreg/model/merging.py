@@ -11,8 +11,8 @@ from jaxreg.data.predictors import members_of
 from jaxreg.model.fitted import FittedModel
 
 NOTE = (
-    "Bands that tie are shown merged, with limits that hold for each of them. table() has them "
-    "one by one."
+    "Bands that tie are shown merged, with limits that hold for each of them. Those that tie "
+    "with the baseline count as part of it. table() has them one by one."
 )
 LEAST = ("lower", "df")
 """The columns in which the least value is the cautious one. In the others it is the greatest."""
@@ -23,18 +23,23 @@ class Merging(NamedTuple):
     """For each term of a tied band, the baseline's included: that of the merged band."""
     relations: set[str]
     """The labels of the relations that hold those bands together."""
+    baseline: set[str]
+    """The terms of bands that tie with the baseline, and so are shown as a part of it."""
 
     def table(self, by_term: pd.DataFrame) -> pd.DataFrame:
         if not self.names or by_term.columns.empty:
             return by_term
         ways = {name: "min" if name in LEAST else "max" for name in by_term}
+        by_term = by_term[~by_term.index.isin(self.baseline)]
         return by_term.rename(index=self.names).groupby(level=0, sort=False).agg(ways)
 
 
 def merging_of(model: FittedModel) -> Merging:
-    merging = Merging({}, set())
+    merging = Merging({}, set(), set())
     for prefix, label, terms, names in _runs(model) if model.inference.active else ():
         merging.names.update({prefix + name: prefix + label for name in names})
+        if None in terms:
+            merging.baseline.update(prefix + term for term in terms if term)
         start = f"{prefix.removesuffix('~')}: " * bool(prefix)
         for earlier, later in itertools.pairwise(term or "0" for term in terms):
             merging.relations.update(f"{start}{later} {sign} {earlier}" for sign in ("<=", ">="))

@@ -103,7 +103,7 @@ def _as_listed(model: FittedModel, rows: Portfolio, effects: list[Effect]) -> li
     filled = filled_gaps(encoder, rows)
 
     def listed(effect: Effect) -> Effect:
-        runs, gaps = bands.get(effect.name), filled.get(effect.name)
+        runs, gaps = bands.get(effect.terms[0]), filled.get(effect.terms[0])
         run = np.arange(len(effect.labels))
         if runs is not None and len(runs) < len(run):
             run = np.repeat(np.arange(len(runs)), [len(band.positions) for band in runs])

@@ -89,6 +89,12 @@ def scorecard(
 ) -> Scorecard:
     predictor, roles = model.predictor, model.predictor.columns
     check_scorecard(predictor.loss, bool(roles.offset or roles.exposure))
+    if (response := predictor.response).event_by_spelling:
+        choices = " or ".join(f"event={label!r}" for label in response.classes or ())
+        raise OptionError(
+            f"Points fall as the event becomes likelier, so a scorecard must know which label of "
+            f"{response.name!r} is the bad outcome. Name it in the fit: {choices}."
+        )
     points, tail = check_between("points", points, -math.inf), limits.tail_of(level, "both")
     odds, pdo = check_between("odds", odds, 0), check_between("pdo", pdo, 0)
     per_log_odds = pdo / math.log(2)
@@ -102,7 +108,6 @@ def scorecard(
     terms = {effect.name: effect.terms for effect in effects}
     parts = _parts(predictor, terms, NewRows(rows.X, np.zeros(len(rows.X)), None))
     averages = rows.exposure @ parts / rows.exposure.sum()
-    response = predictor.response
     event = f"{response.name} = {response.classes[1]!r}" if response.classes else response.name
     scale = (
         f"{points:g} points at odds of {odds:g} to 1 against the event ({event}); "

@@ -37,8 +37,8 @@ def test_a_summary_shows_tied_bands_merged_with_limits_that_hold_for_each(tmp_pa
     for summary in (fit.summary(), jaxreg.load(tmp_path / "model.json").summary()):
         table = summary.split("\n\n")[1].splitlines()[2:]
         rows = {line[: line.rindex("]") + 1]: line.rpartition("]")[2].split() for line in table}
-        assert list(rows) == ["x[T.(-inf, 2]]", "x[T.(2, 4]]", "x[T.(4, inf)]", "x[T.missing]"]
-        assert [float(row[0]) for row in rows.values()] == [0, 2, 4.5, 2]
+        assert list(rows) == ["x[T.(2, 4]]", "x[T.(4, inf)]", "x[T.missing]"]
+        assert [float(row[0]) for row in rows.values()] == [2, 4.5, 2]
         each = fit.conf_int().loc[["x[T.(2, 3]]", "x[T.(3, 4]]"]]
         shown = [float(end) for end in rows["x[T.(2, 4]]"][-2:]]
         assert_allclose(shown, [each.lower.min(), each.upper.max()], 1e-4)

@@ -86,3 +86,19 @@ def test_linear_effects_are_the_coefficients_live_and_loaded(tmp_path):
     for found in (fit.margins(), loaded.margins(data), loaded.margins(data.iloc[0])):
         assert_allclose(found, expected, rtol=1e-6)
     assert_allclose(loaded.anova(), fit.anova())
+
+
+@pytest.mark.parametrize(
+    ("terms", "constraint", "label", "sign"),
+    [
+        ("shift", "shift >= 0", "shift", 1),
+        ("shift", "shift <= 0", "shift", -1),
+        ("I(1 / w) as v", "v >= 0", "w", -1),
+        ("band", "band[T.mid] <= 0", "band[mid]", -1),
+    ],
+)
+def test_a_margin_keeps_the_sign_that_a_constraint_gives_it(terms, constraint, label, sign):
+    fit = jaxreg.fit(f"event ~ a + {terms}", table(), loss="logistic", constraints=constraint)
+    for source in (fit, fit.bootstrap(200)):
+        ends = sign * source.margins().loc[label, ["lower", "upper"]]
+        assert ends.min() == 0 < ends.max()

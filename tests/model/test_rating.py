@@ -162,8 +162,32 @@ def test_a_flag_for_gaps_has_two_rows():
     assert_allclose(found.effect, [0, fit.coef["is_missing(age)"]])
 
 
-@pytest.mark.parametrize(("event", "named"), [(None, "good"), ("bad", "bad")])
-def test_a_scorecard_names_its_event(event, named):
+def test_a_scorecard_does_not_take_its_event_from_the_alphabet(tmp_path):
     train = TRAIN.assign(status=np.where(TRAIN.event, "bad", "good"))
+    fit = jaxreg.fit("status ~ a", train, loss="logistic")
+    fit.save(tmp_path / "model.json")
+    for model in (fit, jaxreg.load(tmp_path / "model.json")):
+        with pytest.raises(jaxreg.OptionError, match="event='bad' or event='good'"):
+            model.scorecard(data=train)
+
+
+def test_a_level_that_holds_only_gaps_has_one_row_and_a_margin():
+    train = TRAIN.assign(band=TRAIN.band.mask(TRAIN.firm < 5))
+    fit = jaxreg.fit("real ~ impute(band, 'unknown') as g", train)
+    assert fit.rating_table().loc["g"].exposure.iloc[3:].to_dict() == {"unknown": 50}
+    assert fit.margins().estimate["band[(missing)]"] == pytest.approx(fit.coef["g[T.unknown]"])
+
+
+def test_a_factor_goes_by_the_name_of_its_column():
+    table = jaxreg.fit("real ~ C(times) + shrunk(band, alpha=0.1)", TRAIN).rating_table()
+    assert list(table.index.unique(0)) == ["(base)", "times", "band"]
+
+
+@pytest.mark.parametrize(
+    ("named", "other", "event"),
+    [("bad", "good", "bad"), ("lost", "good", "lost"), ("Yes", "No", None)],
+)
+def test_a_scorecard_names_its_event(named, other, event):
+    train = TRAIN.assign(status=np.where(TRAIN.event, named, other))
     card = jaxreg.fit("status ~ a", train, loss="logistic", event=event).scorecard()
     assert f"status = '{named}'" in str(card)

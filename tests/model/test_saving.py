@@ -109,6 +109,7 @@ def test_a_loaded_model_is_saved_with_the_values_of_its_version_1_file(tmp_path)
     expected["inference"]["covariance"] |= {"satterthwaite": None, "bias": None, "prior": None}
     expected["inference"] |= {"infinite": None, "withheld": [], "strengths": []}
     expected["loss"]["predictors"] = {}
+    expected["response"]["event_by_spelling"] = False
     statistics = expected["inference"]["statistics"]
     statistics["outcome_dispersion"] = statistics["dispersion"]
     assert written == expected
