@@ -15,7 +15,7 @@ from jaxreg.core.minimize import Solver, minimize
 from jaxreg.core.newton import Accuracy, Newton
 from jaxreg.core.problem import Problem
 from jaxreg.core.smoothing import Smoothing, first_width
-from jaxreg.core.solution import Solution
+from jaxreg.core.solution import Solution, Status
 from jaxreg.core.step import QP, QuadraticModel, newton_step
 from jaxreg.errors import LossError, OptionError
 from jaxreg.linalg.blocks import evenly
@@ -40,6 +40,8 @@ NEARBY_ITERATIONS = 4
 """If a given curvature needs more steps than this, a new Hessian is the quicker way."""
 SETTINGS_TOLERANCE, KINKED_SETTINGS_TOLERANCE = 1e-11, 1e-8
 """Each is about ten times the relative error that its solver leaves in the residuals."""
+RUNAWAY = 1e6
+"""A loss that falls below zero by so many times its first size, and goes on, has no minimum."""
 
 
 class Request(NamedTuple):
@@ -165,6 +167,12 @@ class _SmoothingFromHere(NamedTuple):
         return Smoothing(width, self.convex, self.qp).minimize(problem, start)
 
 
+def _has_run_away(problem: Problem, start: np.ndarray, end: np.ndarray) -> bool:
+    """Down a loss with no minimum, the tolerance grows with the slopes until any step meets it."""
+    first, last, beyond = (derivatives.objective(problem, x) for x in (start, end, 1.01 * end))
+    return bool(last < -RUNAWAY * abs(first) and not beyond >= last)
+
+
 def _exactly(
     problem: Problem,
     part: Problem | None,
@@ -194,6 +202,8 @@ def _exactly(
         return found
     smoothing, start = _SmoothingFromHere(shape.convex, qp), start if shape.convex else solution
     rough = minimize(problem, smoothing, start, KINKED_SETTINGS_TOLERANCE)
+    if rough.converged and not shape.convex and _has_run_away(problem, coef, rough.coef):
+        return found._replace(solution=rough._replace(status=np.int32(Status.ITERATION_LIMIT)))
     if rough.converged:
         return found._replace(solution=rough, method="smoothing")
     for shift in (0, -1, 1):
