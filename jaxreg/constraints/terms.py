@@ -19,7 +19,9 @@ class Terms:
     def position(self, name: str, where: str) -> int:
         """`where` names the option or the constraint, for the message."""
         if name not in self._positions:
-            hint = suggestion(name, self.names)
+            parts = sorted(str(name).split(":"))
+            reordered = [x for x in self.names if sorted(x.split(":")) == parts]
+            hint = f"Did you mean {reordered[0]!r}?" if reordered else suggestion(name, self.names)
             raise self.error(f"{where}: the model has no term {name!r}. {hint}")
         return self._positions[name]
 

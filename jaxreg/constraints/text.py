@@ -15,9 +15,10 @@ MAX_LENGTH = 100_000
 MAX_DEPTH = 50
 MAX_RELATIONS = 2_000
 RELATIONS = {">=": ">=", "≥": ">=", "<=": "<=", "≤": "<=", "==": "==", "=": "=="}
+NAME = r"[^\W\d][\w.]*(?:\([^()]*\))?(?:\[[^\]]*\])?"
 TOKEN = re.compile(
     r"(?P<quoted>`[^`]+`)|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
-    r"|(?P<name>[^\W\d][\w.]*(?:\([^()]*\))?(?:\[[^\]]*\])?)|(?P<symbol>[<>=]=|\S)"
+    rf"|(?P<name>{NAME}(?::{NAME})*)|(?P<symbol>[<>=]=|\S)"
 )
 NAME_GOES_ON = re.compile(r"[\w.]")
 CONSTANT = -1

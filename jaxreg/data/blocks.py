@@ -9,7 +9,7 @@ from jaxreg.data.encoders import (
     Encoder,
 )
 from jaxreg.data.matrix import ModelMatrix
-from jaxreg.data.predictors import CONSTANT, members_of, no_columns, predictors_of
+from jaxreg.data.predictors import CONSTANT, formulas_of, members_of, no_columns, predictors_of
 from jaxreg.data.response import Coding, Response
 from jaxreg.data.rows import Selection
 from jaxreg.data.source import Source
@@ -27,6 +27,12 @@ class Block(NamedTuple):
     X: ModelMatrix
     rounding: np.ndarray
     """The relative precision in which each column of X was given."""
+
+    @property
+    def baselines(self) -> list[int]:
+        """The terms of stated baselines, counting any intercept. They are dropped first."""
+        stated = (j for formula in formulas_of(self.encoder) for j in formula.layout.baselines)
+        return [self.encoder.intercept + j for j in stated]
 
 
 def further_sides(

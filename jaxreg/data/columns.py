@@ -1,5 +1,6 @@
 """Turns frames and columns of any usual kind into pandas and NumPy, without changing them."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -34,8 +35,9 @@ def as_frame(table: Any, needed: Collection[str] = ()) -> pd.DataFrame:
             f"not {type(table).__name__}."
         )
     if isinstance(table, Mapping):
+        is_one_row = table and all(map(pd.api.types.is_scalar, table.values()))
         try:
-            table = pd.DataFrame(dict(table))
+            table = pd.DataFrame([dict(table)] if is_one_row else dict(table))
         except ValueError as error:
             raise DataError(f"The columns do not make a table: {error}.") from None
     elif not isinstance(table, pd.DataFrame):
@@ -82,11 +84,24 @@ def _in_order(table: pd.DataFrame) -> pd.DataFrame:
 def column_of(frame: pd.DataFrame, name: str, role: str = "The data") -> pd.Series:
     """The column `name`, or an error with the nearest name."""
     if name not in frame.columns:
-        raise DataError(f"{role}: there is no column {name!r}. {suggestion(name, frame.columns)}")
+        raise DataError(f"{role}: there is no column {name!r}. {_hint(name, frame.columns, role)}")
     column = frame[name]
     if isinstance(column, pd.DataFrame):
         raise DataError(f"{role}: {column.shape[1]} columns are named {name!r}. Rename them.")
     return column
+
+
+def _hint(name: str, columns: pd.Index, role: str) -> str:
+    """The nearest name to that of a computation is a part of it, which would fit another model."""
+    logged = re.fullmatch(r"(?:np\.)?(?:log|ln)[(_ ]*(.+?)[) ]*", str(name))
+    if role in ("offset", "exposure") and logged and logged[1] in columns:
+        return f"Give exposure={logged[1]!r}, whose log is added to eta."
+    parts = re.findall(r"[^-+*/:^,~() ]+", str(name))
+    if role == "cluster" and parts[1:] and re.search("[+,]", name) and set(parts) <= set(columns):
+        return f"For two-way clusters, give a list: cluster={parts!r}."
+    if re.search(r"[+*/:^(]", str(name)) and any(part in columns for part in parts):
+        return "It takes a name, not a formula: compute the column first."
+    return suggestion(name, columns)
 
 
 def as_table(value: Any, role: str, frame: pd.DataFrame, labelled: bool) -> pd.DataFrame:

@@ -156,6 +156,7 @@ def _from_formula(
     further: Mapping[str, str],
 ) -> Sample:
     from jaxreg.data.formula.absorbed import EffectsLearner
+    from jaxreg.data.formula.lags import refuse_plain_lags
     from jaxreg.data.formula.learning import Learner
     from jaxreg.data.formula.priors import check_priors
 
@@ -174,6 +175,8 @@ def _from_formula(
     sides = further_sides(further, names, taken)
     for side in (right, *sides.values()):
         check_priors(left, side)
+    if right.absorbed or options.cluster is not None:
+        refuse_plain_lags(x for side in (left, right, *sides.values()) for x in side.expressions)
     needed = {*left.columns, *reserved}.union(*(x.all_columns for x in (right, *sides.values())))
     source = Source(col.as_frame(data, needed), names)
     scope = None if isinstance(formula, ConfigFormula) else _callers_scope()

@@ -1,12 +1,13 @@
 """Refuses a loss that contradicts its own traits, or that reads past its response."""
 
 import functools
+import inspect
 
 import jax
 import numpy as np
 
 from jaxreg.errors import DataError, LossError
-from jaxreg.losses.definition import Loss
+from jaxreg.losses.definition import CUT, Loss
 from jaxreg.losses.kernel import Kernel
 from jaxreg.losses.links import LINKS
 from jaxreg.losses.predictions import Mean
@@ -17,6 +18,28 @@ MEANS = np.array([0.2, 0.4, 0.7])
 """Where the traits are tried. These are valid means and responses under every link."""
 AGREEMENT = 1e-6
 """Two ways to one value agree this well, even if the user's has float32 constants."""
+
+
+def check_arguments(loss: Loss) -> None:
+    """Refuse a user's function whose arguments show that it expects another call."""
+    if loss.arguments is not None or not inspect.isfunction(loss.function):
+        return
+    arguments = inspect.signature(loss.function).parameters
+    first_two = list(arguments)[:2]
+    if first_two[1:] == ["eta"] or first_two == ["y_true", "y_pred"]:
+        raise LossError(
+            f"The loss {loss.name!r} takes ({', '.join(first_two)}), but is called with the linear "
+            "predictor first, as (eta, y). Swap its arguments."
+        )
+    given = {*first_two, *loss.settings, *loss.predictors, CUT}
+    for name, argument in arguments.items():
+        is_named = argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+        if is_named and argument.default is argument.empty and name not in given:
+            raise LossError(
+                f"The loss {loss.name!r} has no value for {name!r}. To estimate it, put "
+                f'@jaxreg.loss(predictors=("{name}",)) above the function. To fix it, use '
+                "functools.partial."
+            )
 
 
 def check_columns(loss: Loss, n_columns: int) -> None:
@@ -75,10 +98,14 @@ def _check_indices(kernel: Kernel) -> None:
     """JAX would give the last column for an index that is past it."""
     from jax.experimental import checkify
 
-    checked = checkify.checkify(kernel, checkify.index_checks)
+    def value(etas: jax.Array, y: jax.Array) -> jax.Array:
+        """Checking the derivatives too can take minutes, if they have loops."""
+        eta, further = kernel.loss.arguments_from(list(etas))
+        return kernel.loss(eta, y, **further)
+
     with on_host():
-        row = np.ones(kernel.eta_shape), np.ones(kernel.y_shape), dict(kernel.loss.settings)
-        found = jax.jit(checked)(*row)[0].get()
+        row = np.ones(kernel.eta_shape or 1), np.ones(kernel.y_shape)
+        found = jax.jit(checkify.checkify(value, checkify.index_checks))(*row)[0].get()
     if found:
         raise LossError(
             f"The loss {kernel.loss.name!r} has an index out of range. The response has "

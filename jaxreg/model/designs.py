@@ -127,6 +127,7 @@ def _of_block(
         allows_levels=needs.exact,
         keeps_intercept=keeps_intercept,
         n_absorbed=n_absorbed,
+        baselines=[reported.start + j for j in block.baselines],
     )
     working = working_design(matrix, demands, shares, block.rounding, target)
     null = null_vector(matrix, intercept, working)

@@ -9,10 +9,19 @@ import pandas as pd
 from jaxreg.constraints import Terms
 from jaxreg.core.constants import starting_constants
 from jaxreg.data.sample import RowOptions
-from jaxreg.errors import OptionError, check_choice, check_count, listing, refuse_traced, warn
+from jaxreg.errors import (
+    ConvergenceError,
+    OptionError,
+    check_choice,
+    check_count,
+    listing,
+    refuse_traced,
+    warn,
+)
 from jaxreg.inference.covariance import CLUSTER_TYPES, COV_TYPES
 from jaxreg.losses import as_loss
 from jaxreg.losses.definition import RowFunction
+from jaxreg.model.causes import likely_causes
 from jaxreg.model.fit import Fit
 from jaxreg.model.fitted import FittedModel
 from jaxreg.model.inference import Training
@@ -96,7 +105,10 @@ def fit(
     if lags is not None:
         lags = check_count("lags", lags, 0, min(spec.problem.n_rows - 1, MAX_LAGS))
     start = _working_start(start, spec)
-    solved, distance, spec = solve_model(spec, penalty, first_device, solver, start)
+    try:
+        solved, distance, spec = solve_model(spec, penalty, first_device, solver, start)
+    except ConvergenceError as error:
+        raise type(error)(" ".join([*likely_causes(error, statement), str(error)])) from None
     for remark in cautions(spec, solved):
         warn(remark)
     training = Training(spec, solved, penalty, solver, distance, cov_type, device, lags)

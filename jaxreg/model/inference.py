@@ -248,5 +248,6 @@ class Training:
         is_classical = self.cov_type == "classical" or self.covariance.is_classical
         if is_classical and self.solved.band is None:
             robust = covariance(self.stiffened, self.errors._replace(kind="HC1"))
-            notes += remarks.disagreement(self.spec, self.solved, self.errors.support(), robust)
+            support, chosen = self.errors.support(), self.cov_type == "classical"
+            notes += remarks.disagreement(self.spec, self.solved, support, robust, chosen)
         return notes

@@ -5,18 +5,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxreg.errors import check_between, check_choice
+from jaxreg.errors import OptionError, check_between, check_choice
 
 SHRUNKEN = (
     "A penalty biases the estimates toward zero, so no interval or p-value is given: it would not "
     "cover the true coefficients."
 )
+GREATEST_ALPHA = 0.1
+"""A level up to this is a significance level, which statsmodels takes in the same place."""
 
 
 def tail_of(level: float, side: str) -> float:
     """The probability with which each limit may miss."""
     check_choice("side", side, ("both", "lower", "upper"))
-    return (1 - check_between("level", level, 0, 1)) / (2 if side == "both" else 1)
+    if (level := check_between("level", level, 0, 1)) <= GREATEST_ALPHA:
+        raise OptionError(
+            f"level is the share that an interval covers, not the share that it misses. For a "
+            f"{100 - 100 * level:g}% interval, give {1 - level:g} in place of {level:g}."
+        )
+    return (1 - level) / (2 if side == "both" else 1)
 
 
 def finish(

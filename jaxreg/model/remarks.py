@@ -189,9 +189,12 @@ def of_errors(
 
 
 def disagreement(
-    spec: Specification, solved: SolvedProblem, support: Support, robust: Covariance
+    spec: Specification, solved: SolvedProblem, support: Support, robust: Covariance, chosen: bool
 ) -> list[str]:
-    """A note if classical and robust standard errors differ by more than chance would make them."""
+    """A note if classical and robust standard errors differ by more than chance would make them.
+
+    `chosen` says that the classical ones were asked for. For a binary loss they may be the default.
+    """
     terms = solved.basis
     classical = sandwiches.modelled(solved, solved.dispersion).standard_errors(terms)
     ratios = robust.of_sampling.standard_errors(terms) / classical
@@ -202,7 +205,9 @@ def disagreement(
     if not gaps.max() > np.log(DISAGREEMENT) + 2 / np.sqrt(solved.n):
         return []
     worst = int(np.argmax(gaps))
+    would_be_robust = chosen and not solved.loss.binary
+    advice = "Leave out cov_type, or use" if would_be_robust else 'Prefer cov_type="HC3" or'
     return [
         f"Classical and robust standard errors disagree: for {spec.sample.terms[worst]} the robust "
-        f'one is {ratios[worst]:.2f} times the classical. Prefer cov_type="HC3" or the bootstrap.'
+        f"one is {ratios[worst]:.2f} times the classical. {advice} the bootstrap."
     ]

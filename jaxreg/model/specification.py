@@ -29,7 +29,7 @@ from jaxreg.inference.covariance import Clusters
 from jaxreg.linalg.columns import Codes, Sparse
 from jaxreg.linalg.matrices import Matrix, dense, indicators
 from jaxreg.losses import Loss
-from jaxreg.losses.checks import check_columns, check_loss
+from jaxreg.losses.checks import check_arguments, check_columns, check_loss
 from jaxreg.losses.kernel import trace_loss
 from jaxreg.losses.predictions import Mean, trace_mean
 from jaxreg.model import absorbed as absorption
@@ -39,6 +39,9 @@ from jaxreg.penalties import Penalty
 from jaxreg.runtime.backend import side_by_side
 from jaxreg.strategy.conditioning import WorkingDesign
 from jaxreg.strategy.sizes import column_spreads
+
+UNSCALED = ("identity", "inverse")
+"""The links under which the log of an exposure means nothing, unless the response is a log."""
 
 
 class Statement(NamedTuple):
@@ -67,8 +70,17 @@ class Statement(NamedTuple):
             self.options.offset is self.options.exposure is None
         ):
             raise OptionError(f"The {loss.name} loss has no main predictor to add an offset to.")
+        check_arguments(loss)
         further = further_formulas(loss, self.predictors)
-        return read_sample(self.X, self.y, coding, self.intercept, self.options, folds, further)
+        sample = read_sample(self.X, self.y, coding, self.intercept, self.options, folds, further)
+        is_logged = sample.response.encoder.name.startswith(("log(", "np.log("))
+        if self.options.exposure is not None and loss.link in UNSCALED and not is_logged:
+            raise OptionError(
+                f"An exposure multiplies the mean only under a log link, and {loss.name} has the "
+                f'{loss.link} link. Choose a loss such as "poisson", "gamma" or "tweedie". To add '
+                "a column to eta as it stands, give it as offset=."
+            )
+        return sample
 
 
 def coding_of(loss: Loss, event: Any, classes: Any) -> Coding:
@@ -312,6 +324,9 @@ def _report_redundant(
             f"{listing(names[entangled])} are collinear or constant, so their coefficients "
             "are not determined. Leave one of them out, or add a ridge penalty."
         )
+    stated = np.isin(np.arange(len(names)), sample.blocks[0].baselines)
+    if len(sample.blocks) == 1 and not (redundant & ~stated).any():
+        return
     warn(
         f"These terms are constant or collinear with earlier ones{beside}, and get NaN: "
         f"{listing(names[redundant], 30)}. A ridge penalty would fit them all."

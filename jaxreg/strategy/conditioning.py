@@ -1,6 +1,6 @@
 """Changes dense columns into well-conditioned working ones, and finds the redundant terms."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from jaxreg.linalg.dense import STREAM_CELLS, Dense, block_gram, cache_height, c
 from jaxreg.linalg.design import Design
 from jaxreg.linalg.matrices import Matrix
 from jaxreg.linalg.small import exceeds
+from jaxreg.strategy.rank import ending_with
 
 WELL_CONDITIONED = 1e-5
 """Above this least eigenvalue of the scaled Gram matrix, normal equations keep 11 digits."""
@@ -54,6 +55,7 @@ def condition(
     target: np.ndarray | None = None,
     order: Literal["C", "F"] = "C",
     penalized: np.ndarray | None = None,
+    baselines: Sequence[int] = (),
 ) -> WorkingDesign:
     """Centre the columns and, only if they are nearly dependent, whiten them by QR.
 
@@ -68,6 +70,7 @@ def condition(
         order: of the result in memory. A few columns are faster one by one.
         penalized: with `ridge`, the terms that any penalty holds. They are all kept, since it
             decides between those that are redundant. Without a known ridge they are not whitened.
+        baselines: the terms to drop before any other, if they are redundant.
     """
     n, p = len(columns), columns.shape[1] + intercept
     centre = typical_values(columns) if intercept else np.zeros(p)
@@ -99,8 +102,9 @@ def condition(
 
     R = _triangle(X, shares)
     redundant, entangled = np.zeros((2, p), bool)
-    uncentred = R[:, free] + np.outer(R[:, 0], shift[free])
-    redundant[free], entangled[free] = _dependence(uncentred, tolerance[free])
+    tried = ending_with(np.flatnonzero(free), baselines)
+    uncentred = R[:, tried] + np.outer(R[:, 0], shift[tried])
+    redundant[tried], entangled[tried] = _dependence(uncentred, tolerance[tried])
     R = R if ridge is None else np.vstack([R, np.diag(ridge)])
     whiten, mixed = np.eye(p), mixed & ~redundant
     whiten[np.ix_(mixed, mixed)] = np.linalg.inv(np.linalg.qr(R[:, mixed], mode="r"))

@@ -1,5 +1,6 @@
 """Finds the terms of a structured design that are combinations of the terms before them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -60,6 +61,11 @@ def is_exact(null: NullSpace, design: Design, shares: np.ndarray) -> bool:
     # Each vector has unit length in columns of unit size. Unequal parts cannot cancel.
     mixture = null.vectors @ np.linspace(1, 2, null.vectors.shape[1])
     return bool(shares @ design.matvec(mixture) ** 2 < EXACT**2 * null.vectors.shape[1])
+
+
+def ending_with(order: np.ndarray, last: Sequence[int]) -> np.ndarray:
+    """The same terms, with any of `last` moved to the end."""
+    return order[np.argsort(np.isin(order, last), kind="stable")]
 
 
 def dependent_terms(vectors: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

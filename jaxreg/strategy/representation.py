@@ -52,6 +52,8 @@ class Demands(NamedTuple):
     """Whether the intercept must be the first working coefficient, and not shared among levels."""
     n_absorbed: int = 0
     """So many of the last terms are absorbed effects, which are kept before any other."""
+    baselines: Sequence[int] = ()
+    """The terms to drop before any other, if they are collinear."""
 
 
 def working_design(
@@ -101,7 +103,17 @@ def _represented(
             f"The model has {p:,} columns and only {n:,} rows. Past {MAX_BORDER:,} columns, that "
             "needs a ridge penalty."
         )
-    found = condition(matrix.dense(), intercept, shares, rounding, ridge, target, "C", penalized)
+    found = condition(
+        matrix.dense(),
+        intercept,
+        shares,
+        rounding,
+        ridge,
+        target,
+        "C",
+        penalized,
+        demands.baselines,
+    )
     if not matrix.coded:
         return found
     # The dummies of a formula's factors are known as such, and need not be guessed.
@@ -153,7 +165,8 @@ def _check_structured(matrix: ModelMatrix, layout: Layout) -> None:
 def _order(demands: Demands, n_terms: int) -> np.ndarray:
     """The terms, from the one that is kept before all others to the one that is dropped first."""
     first, last = int(demands.intercept), n_terms - demands.n_absorbed
-    return np.r_[np.arange(first), np.arange(last, n_terms), np.arange(first, last)]
+    order = np.r_[np.arange(first), np.arange(last, n_terms), np.arange(first, last)]
+    return rank.ending_with(order, demands.baselines)
 
 
 def _structured(

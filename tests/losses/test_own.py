@@ -163,3 +163,19 @@ def test_a_loss_that_bends_down_only_at_a_kink_reaches_a_sensible_minimum(seed):
     assert "not convex" in fit.summary()
     median = jaxreg.fit("real" + ABC, frame, loss="quantile")
     assert fit.objective <= np.minimum(median.residuals.abs(), 1.5).mean()
+
+
+def test_only_the_value_of_a_loss_is_searched_for_bad_indices():
+    """Searching the derivatives of a function with loops, such as betaln, takes minutes."""
+
+    @jax.custom_jvp
+    def square(x, y):
+        return (x - y[0]) ** 2
+
+    @square.defjvp
+    def slope(at, along):
+        x, y = at  # JAX takes the last column for y[7], which is y[1].
+        return (x - y[0]) ** 2, 2 * (x - y[0] + 0 * y[7]) * along[0]
+
+    fit = jaxreg.fit("real + w ~ a", table(), loss=lambda eta, y: square(eta, y))
+    assert_allclose(fit.coef, jaxreg.fit("real ~ a", table()).coef)

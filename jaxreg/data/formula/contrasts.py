@@ -23,6 +23,8 @@ class Contrast(NamedTuple):
     """Shape (levels, columns)."""
     indicates: bool
     """Whether each column is the dummy of one level."""
+    baseline: str | None = None
+    """The name of a stated baseline's column, if the model gives every level one."""
 
     def without(self, dropped: list[bool]) -> "Contrast":
         kept = np.flatnonzero(np.logical_not(dropped))
@@ -65,12 +67,13 @@ def _as_contrasts(given: Any) -> Contrasts:
 
 def _contrast(name: str, contrasts: Contrasts, levels: list[Any], reduced: bool) -> Contrast:
     fields: Sequence[Any]
-    n_levels, indicates = len(levels), True
+    n_levels, indicates, stated = len(levels), True, None
     if isinstance(contrasts, TreatmentContrasts):
         baseline = contrasts.get_drop_field(levels, reduced_rank=False)
         at = _position(name, baseline, levels)
         fields = levels[:at] + levels[at + 1 :] if reduced else levels
         matrix = _dummies(n_levels, at if reduced else None)
+        stated = None if reduced or contrasts.base is TreatmentContrasts.base else at
     elif n_levels == 1 and reduced:
         fields, matrix = [], _dummies(1, 0)
     elif not reduced and not isinstance(contrasts, CustomContrasts):
@@ -89,7 +92,8 @@ def _contrast(name: str, contrasts: Contrasts, levels: list[Any], reduced: bool)
             raise ValueError("they are not finite")
     head, _, tail = contrasts.get_factor_format(levels, reduced).partition("{field}")
     head = head.format(name=name)
-    return Contrast([f"{head}{field}{tail}" for field in fields], matrix, indicates)
+    names = [f"{head}{field}{tail}" for field in fields]
+    return Contrast(names, matrix, indicates, None if stated is None else names[stated])
 
 
 def _position(name: str, baseline: Any, levels: list[Any]) -> int:

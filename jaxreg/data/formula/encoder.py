@@ -138,7 +138,9 @@ class Formula:
                 codes[text] = codes[text].clip(0)
             if (unseen := (codes[text] < 0) & ~reasons.missing).any():
                 like = pd.Series(index=source.frame.index, name=text)
-                reasons.unseen(unseen, variable.levels.as_column(like))
+                raw = next(x for x in self.side.expressions if x.text == text).renamed_column
+                shown = variable.levels.as_column(like) if raw is None else source.column(raw)
+                reasons.unseen(unseen, shown)
             codes[text][reasons.missing] = 0
         missing = reasons.missing
         check = functools.partial(check_finite, source.frame.index, missing)

@@ -55,6 +55,12 @@ class Expression:
         return self._column_in("C") or self._column_in("shrunk")
 
     @property
+    def renamed_column(self) -> str | None:
+        """The one column behind a short name."""
+        columns = self.names("column")
+        return columns[0] if self.in_full and len(columns) == 1 else None
+
+    @property
     def coded_column(self) -> str | None:
         """The column in `C(column, ...)` or `lump(column, ...)`: its values are codes."""
         return self.factor_column or self._column_in("lump")

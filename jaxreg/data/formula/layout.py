@@ -38,6 +38,17 @@ class Layout:
     names: tuple[str, ...]
     pieces: dict[Term, list[Piece]]
 
+    @property
+    def baselines(self) -> list[int]:
+        """The positions of the columns that belong to a level which is stated as a baseline."""
+        found = []
+        for piece in itertools.chain(*self.pieces.values()):
+            parts = list(piece.parts.values())[::-1]
+            if stated := {x.baseline for x in parts if isinstance(x, Contrast) and x.baseline}:
+                columns = enumerate(itertools.product(*map(names_of, parts)), piece.start)
+                found += [j for j, names in columns if stated.intersection(names)]
+        return found
+
 
 def sizes_of(side: Side, variables: Mapping[str, Variable], learnt: Learnt) -> dict[str, TermSize]:
     sizes = {}

@@ -4,6 +4,7 @@ formulaic sees only the operators. Each column or expression is replaced by a st
 text is read by one parser, which is that of `expression.py`.
 """
 
+import ast
 import functools
 import math
 import re
@@ -49,6 +50,11 @@ def parse_formula(
     outline = _Outline(formula, frozenset(columns))
     left, _, right = outline.text.partition("~")
     right, bar, effects = right.partition("|")
+    if bar and right.count("(") > right.count(")"):
+        raise outline.refusal(
+            "for a random intercept such as (1 | firm), write shrunk(firm), and for a random "
+            "slope, shrunk(firm):x. Fixed effects go after a bar with no brackets: y ~ x | firm."
+        )
     if not (left.strip() and right.strip()) or re.search("[~|]", left + right + effects):
         raise DataError(
             f"The formula {formula!r} must have the form 'response ~ predictors', or "
@@ -85,7 +91,15 @@ def _absorbed(outline: "_Outline", text: str) -> Side:
             "after the bar, list the factors to absorb, as in `| firm + year`, or `| firm:year` "
             "for their combined levels."
         )
-    return outline.expand(f"0 + {text}")
+    side = outline.expand(f"0 + {text}")
+    for x in side.expressions:
+        if isinstance(x.tree, ast.Subscript) and x.bound(x.tree.slice, "column"):
+            group, slope = ast.unparse(x.tree.value), ast.unparse(x.tree.slice)
+            raise outline.refusal(
+                f"slopes cannot be absorbed. Write C({group}):{slope} before the bar, and {group} "
+                "after it."
+            )
+    return side
 
 
 class _Outline:

@@ -17,6 +17,7 @@ from jaxreg.errors import DataError, suggestion
 
 FROM_R = {
     "offset": "Pass offset= or exposure= instead.",
+    "c": "Write a list, as in [0, 1].",
     "factor": "Write C(...).",
     "relevel": 'Write C(column, Treatment("baseline")).',
     "ns": 'Write cr(column, df=4, constraints="center").',

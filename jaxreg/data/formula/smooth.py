@@ -66,12 +66,15 @@ def s(
     knots: Any = None,
     *,
     alpha: Any = None,
+    by: Any = None,
     _counts: Any = None,
     _state: dict,
 ) -> Any:
     """A centred natural cubic spline on `k` knots, evenly spread over the distinct values of x."""
-    if np.ndim(x) != 1:
-        raise ValueError("s takes one column")
+    if np.ndim(x) != 1 or np.ndim(k):
+        raise ValueError("s takes one column. Write s(x) + s(z) for a curve in each of two")
+    if by is not None:
+        raise ValueError("for a curve in each level of g, write g + s(x):g")
     try:
         codes, distinct = pd.factorize(np.asarray(x, float))
     except ValueError:

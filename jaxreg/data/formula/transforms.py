@@ -15,6 +15,7 @@ from formulaic.transforms import TRANSFORMS, basis_spline, stateful_transform
 from jaxreg.data import limits
 from jaxreg.data.formula.bands import cut
 from jaxreg.data.formula.cleaning import impute, is_missing, lump, winsor
+from jaxreg.data.formula.lags import lag
 from jaxreg.data.formula.smooth import s, strength
 
 MAX_DEGREE = 100
@@ -156,12 +157,13 @@ LEARNERS_OF_COUNTS: set[Callable[..., Any]] = {cut, impute, winsor, lump, s}
 """The learners that take each row's frequency as `_counts`, and so learn as from repeated rows."""
 
 LIBRARY: dict[str, Any] = {
-    **{name: TRANSFORMS[name] for name in (*CONTRASTS, "exp2", "lag", "standardize")},
+    **{name: TRANSFORMS[name] for name in (*CONTRASTS, "exp2", "standardize")},
     **{name: getattr(np, name) for name in NUMPY_FUNCTIONS},
     "C": AsFactor,
     "I": identity,
     "exp10": exp10,
     "hashed": hashed,
+    "lag": lag,
     **MODULES,
     **LEARNERS,
 }
