@@ -120,7 +120,7 @@ def group_scores(
 ) -> Runs:
     """Each group's sum of the rows times their `scores`. `nested` says that no level is split."""
     design, n_groups = solved.problem.design, int(groups.max()) + 1
-    if not (nested and _has_no_gradient(solved)):
+    if not (nested and design.n_border and _has_no_gradient(solved)):
         return design.group_sums(scores, groups, n_groups)
     # A whole level's sum is its part of the gradient.
     border = design.border.group_sums(scores, groups, n_groups).border
