@@ -25,7 +25,8 @@ class Bordered:
     def of(cls, corner: Array, diagonal: Array | None = None) -> "Bordered":
         """The matrix with no edge."""
         xp = namespace(corner, diagonal)
-        diagonal = xp.zeros(0, corner.dtype) if diagonal is None else diagonal
+        if diagonal is None:
+            return cls(corner, xp.zeros((0, len(corner)), corner.dtype), xp.zeros(0, corner.dtype))
         shape = len(diagonal), len(corner)
         return cls(corner, xp.broadcast_to(xp.zeros((), corner.dtype), shape), diagonal)
 
