@@ -14,6 +14,7 @@ from jaxreg.linalg.by_predictor import diagonal, own, weighted
 from jaxreg.linalg.curvature import Curvature, eliminate
 from jaxreg.linalg.small import FLAT, diagonal_scale
 from jaxreg.losses.kernel import RowTerms
+from jaxreg.strategy.noise import MARGIN, noise_at
 from jaxreg.strategy.pilot import thinned
 
 NO_CURVATURE = 1e-4
@@ -75,11 +76,12 @@ def on_plateau(problem: Problem, coef: np.ndarray, held: np.ndarray) -> np.ndarr
     values, vectors = scipy.linalg.eigh(free.T @ schur @ free, metric)
     here, spread = derivatives.objective(problem, coef), derivatives.dispersion(problem, terms)
     rise = TRIAL_STEP**2 / 2 * (1 if problem.kernel.loss.likelihood else spread) / problem.total
+    least_rise = max(ROUNDING * abs(here), MARGIN * noise_at(problem, coef))
 
     def is_parabola(step: np.ndarray, rise: float) -> bool:
         ends = np.array([derivatives.objective(problem, coef + x) for x in (step, -step)])
         matches = np.abs(np.log((ends - here) / rise)) < np.log(PARABOLA)
-        return bool(matches.all() and rise > ROUNDING * abs(here))
+        return bool(matches.all() and rise > least_rise)
 
     for value, border in zip(np.abs(values), (free @ vectors).T):
         if value < NO_CURVATURE:

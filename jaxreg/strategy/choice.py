@@ -22,6 +22,7 @@ from jaxreg.linalg.blocks import evenly
 from jaxreg.linalg.curvature import Curvature, factorize
 from jaxreg.strategy.conditioning import WorkingDesign
 from jaxreg.strategy.cvxpy_qp import solve_qp
+from jaxreg.strategy.noise import out_of_the_noise
 from jaxreg.strategy.pilot import Pilot, Piloted, ever_thinner, run_pilot, thinned
 from jaxreg.strategy.probing import LossShape, check_derivatives, probe
 from jaxreg.strategy.sgd import SGDRun, run_sgd
@@ -197,6 +198,7 @@ def _exactly(
     start = problem.start_at(coef)
     solver: Solver = newton if part is None else Piloted(newton, part)
     solution = minimize(problem, solver, start, SETTINGS_TOLERANCE)
+    solution = out_of_the_noise(problem, newton, start, solution)
     found = Minimum(solution, "newton", shape, newton.accuracy.least_dispersion)
     if solution.converged or loss.exponential_family or loss.has_several:
         return found
