@@ -37,8 +37,11 @@ def test_each_side_is_the_longer_of_the_replicates_and_the_sandwichs():
 def test_at_its_p_value_an_interval_ends_at_zero(method):
     boot = jaxreg.fit("real ~ a + b + w + shift + rare", FRAME).bootstrap(400, scheme="bayesian")
     p_values = boot.table(method=method).p_value
-    for term in ("w", "shift", "rare"):
-        limits = boot.conf_int(1 - p_values[term], method).loc[term]
+    # A level of 0.1 or less would be refused, as a significance level.
+    p_values = p_values[["w", "shift", "rare"]].loc[lambda p: p < 0.9]
+    assert len(p_values) >= 2
+    for term, p_value in p_values.items():
+        limits = boot.conf_int(1 - p_value, method).loc[term]
         assert limits.abs().min() < 1e-5 * boot.se[term]
 
 
