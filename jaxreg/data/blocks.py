@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxreg.data.encoders import (
-    Encoder,
-)
+from jaxreg.data.encoders import Encoder
 from jaxreg.data.matrix import ModelMatrix
 from jaxreg.data.predictors import CONSTANT, formulas_of, members_of, no_columns, predictors_of
 from jaxreg.data.response import Coding, Response

@@ -204,6 +204,8 @@ def holds_levels(column: pd.Series) -> bool:
         return True
     if column.dtype.kind in "biufmMc":
         return False
+    if len(column) and isinstance(column.iloc[0], str):
+        return True
     numeric = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
     return pd.api.types.infer_dtype(column, skipna=True) not in numeric
 

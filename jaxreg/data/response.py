@@ -89,6 +89,8 @@ def encode_response(
         is_stated = coding.event is not None or getattr(column.dtype, "ordered", False)
         is_word = isinstance(pair[1], str) and pair[1].lower() not in AFFIRMATIVE
         reader = reader._replace(classes=pair, event_by_spelling=is_word and not is_stated)
+        if column.dtype.kind in "biuf":
+            return Response((as_numbers(column) == pair[1]).astype(float), reader)
         return Response(mark_events(column, pair), reader)
     if coding.event is not None:
         raise OptionError(f"event= is for a binary loss and two labels, not for {column.name!r}.")

@@ -182,7 +182,9 @@ class Selection:
         else:
             # A dict was copied on its way to a frame. pandas 3 copies a frame when it is changed.
             shared = isinstance(table, pd.DataFrame) and int(pd.__version__.split(".")[0]) < 3
-            kept = frame.copy(deep=shared)
+            # A deep copy would also merge the columns of each type, which takes as long again.
+            kept = frame.take(np.arange(len(frame))) if shared else frame.copy(deep=False)
+            kept.index = frame.index
         n_missing = int(self.missing.sum()) if self.gaps else 0
         return Rows(frame.index, self.used, n_missing, kept, self.n_singletons, self.n_infinite)
 

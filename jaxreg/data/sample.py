@@ -19,14 +19,7 @@ from jaxreg.data.blocks import (
     sides_of,
     with_further,
 )
-from jaxreg.data.encoders import (
-    Columns,
-    Encoder,
-    as_matrix,
-    missing_rows,
-    numeric_matrix,
-    terms_of,
-)
+from jaxreg.data.encoders import Columns, Encoder, as_matrix, missing_rows, numeric_matrix, terms_of
 from jaxreg.data.levels import factorize
 from jaxreg.data.matrix import ModelMatrix
 from jaxreg.data.response import Coding, Response, encode_response, find_events

@@ -13,6 +13,7 @@ from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.coordinates import Coordinates
 from jaxreg.linalg.curvature import Curvature
 from jaxreg.linalg.design import Design
+from jaxreg.linalg.gram import block_gram
 from jaxreg.linalg.matrices import Matrix, Runs, dense, indicators, row_products
 from jaxreg.runtime.backend import NO_TRITON, Array, empty_aligned, namespace, pytree
 from jaxreg.runtime.compiling import jit
@@ -22,7 +23,7 @@ from jaxreg.runtime.memory import send
 CACHE_CELLS = 1 << 16
 """A block of this many cells and its scaled copy fit in a core's second-level cache."""
 STREAM_CELLS = 1 << 19
-"""A product with a vector reads each cell once, so its blocks need only be worth a call."""
+"""Where a block takes several short calls, with fewer cells the threads wait for each other."""
 TRACED_ROWS = 2048
 """XLA runs a batch of products of this length three times as fast as one long one."""
 CARD_COPIES = 4
@@ -91,7 +92,8 @@ class Dense(Design):
         X = self.X
         if namespace(X, weights) is not np:
             return Bordered.of(_traced_gram(X, weights))
-        height = cache_height(self.n_coef)
+        cells = STREAM_CELLS if X.size >= THREADED_CELLS else 2 * CACHE_CELLS
+        height = cache_height(self.n_coef, cells)
         return Bordered.of(
             self.over_blocks(lambda rows: block_gram(X[rows], weights[rows]), height)
         )
@@ -157,17 +159,6 @@ def move_on_device(X: Array, both: Array, size: int, dtype: type) -> tuple[Array
 
 def column_squares(block: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->j", block, block)
-
-
-def block_gram(block: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    least = weights.min(initial=np.inf)
-    if not 0 <= least < np.inf:
-        return (block.T * weights) @ block
-    # BLAS takes half the time when both factors are the same array.
-    if least == weights.max():
-        return least * (block.T @ block)
-    block = block * np.sqrt(weights)[:, None]
-    return block.T @ block
 
 
 def _traced_gram(X: Array, weights: Array) -> Array:

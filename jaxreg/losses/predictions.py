@@ -1,6 +1,5 @@
 """What a loss predicts from a row's predictors: a mean, chances, quantiles and new outcomes."""
 
-import functools
 import inspect
 import itertools
 import math
@@ -141,7 +140,6 @@ class OutcomeSampler:
     def of(cls, loss: Loss) -> "OutcomeSampler":
         return cls(loss, _identity(loss, loss.sampler or loss.quantile or loss.function) or loss)
 
-    @functools.partial(jax.jit, static_argnums=0)
     def __call__(self, key: Array, eta: Array) -> Array:
         return jax.vmap(self._of_row)(jax.random.split(key, len(eta)), eta).astype(float)
 

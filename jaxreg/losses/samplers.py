@@ -37,12 +37,15 @@ def binomial(key: Array, mean: Array, dispersion: Array) -> Array:
 
 
 def _where(is_quick: Array, quick: Array, slow: Callable[[], Array]) -> Array:
-    """`jnp.where`, which calls `slow` only if some draw needs it."""
-    return jax.lax.cond(
-        jnp.all(is_quick),
-        lambda: quick,
-        lambda: jnp.where(is_quick, quick, slow().astype(quick.dtype)),
-    )
+    """`jnp.where`, which calls `slow` only if some draw needs it.
+
+    It is a loop of at most one turn, since under `vmap` a `lax.cond` runs both its branches.
+    """
+
+    def fill(_: object) -> tuple[Array, Array]:
+        return jnp.array(False), jnp.where(is_quick, quick, slow().astype(quick.dtype))
+
+    return jax.lax.while_loop(lambda state: state[0], fill, (~jnp.all(is_quick), quick))[1]
 
 
 def count(key: Array, rate: Array) -> Array:

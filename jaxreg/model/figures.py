@@ -9,9 +9,7 @@ from scipy.sparse import csr_array
 
 from jaxreg.losses import Loss
 from jaxreg.model.calibration import Calibration
-from jaxreg.model.held_out import (
-    SharedRows,
-)
+from jaxreg.model.held_out import SharedRows
 from jaxreg.model.metrics import Metrics
 from jaxreg.model.scores import predicts_means
 from jaxreg.model.uncertainty import Figure, Segment, intervals

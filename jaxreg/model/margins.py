@@ -19,13 +19,7 @@ from jaxreg.errors import DataError, OptionError, listing, suggestion, warn
 from jaxreg.inference.covariance import Linear
 from jaxreg.linalg.by_predictor import main
 from jaxreg.linalg.matrices import Matrix, dense
-from jaxreg.model.averages import (
-    UNDETERMINED,
-    Population,
-    Sum,
-    by_replicate,
-    is_separable,
-)
+from jaxreg.model.averages import UNDETERMINED, Population, Sum, by_replicate, is_separable
 from jaxreg.model.bins import MISSING
 from jaxreg.model.fitted import FittedModel
 

@@ -29,9 +29,12 @@ from jaxreg.model.outputs import RowRuns
 from jaxreg.model.predictor import NewRows, Predictor, labels_at
 from jaxreg.resampling.refits import NOT_CONVERGED
 from jaxreg.runtime import draws
-from jaxreg.runtime.backend import pad_rows
+from jaxreg.runtime.backend import Array, pad_rows
+from jaxreg.runtime.compiling import jit
 from jaxreg.runtime.devices import on_host
+from jaxreg.runtime.threads import in_parallel
 
+Sampler = Callable[..., Array]
 DRAW_SIZE = 1 << 16
 """Outcomes are drawn so many at a time, so that one compiled program serves."""
 
@@ -183,28 +186,36 @@ def _dispersions(model: FittedModel, new: Any, weights: Any) -> np.ndarray:
 def _around_means(model: FittedModel, seed: int, mean: np.ndarray, dispersion: Any) -> np.ndarray:
     """An outcome for each mean, or NaN where that or its dispersion is unknown."""
     assert model.predictor.loss.sampler is not None
-    sampler = functools.partial(model.predictor.loss.sampler, **model.inference.settings)
+    sampler, settings = model.predictor.loss.sampler, dict(model.inference.settings)
     dispersion = np.broadcast_to(dispersion, mean.shape)
     known = np.isfinite(mean + dispersion) & (dispersion > 0)
     # With no dispersion, as after a perfect fit, an outcome is its mean.
     found = np.where(dispersion == 0, mean, np.nan)
-    found[known] = _drawn(sampler, seed, mean[known], dispersion[known])
+    found[known] = _drawn(sampler, settings, seed, mean[known], dispersion[known])
     return found
 
 
 def _from_predictors(predictor: Predictor, seed: int, eta: np.ndarray) -> np.ndarray:
     """An outcome for each row of several predictors, or NaN where one is unknown."""
     known, found = np.isfinite(eta).all(axis=1), np.full(len(eta), np.nan)
-    found[known] = _drawn(OutcomeSampler.of(predictor.loss), seed, eta[known])
+    found[known] = _drawn(OutcomeSampler.of(predictor.loss), {}, seed, eta[known])
     return found
 
 
-def _drawn(sampler: Callable[..., Any], seed: int, *given: np.ndarray) -> np.ndarray:
-    """`sampler(key, *given)`, for any number of rows."""
+@functools.partial(jit, static_argnums=[0])
+def _sampled(sampler: Sampler, settings: dict, seed: Array, number: Array, *given: Array) -> Array:
+    return sampler(jax.random.fold_in(jax.random.key(seed), number), *given, **settings)
+
+
+def _drawn(sampler: Sampler, settings: dict, seed: int, *given: np.ndarray) -> np.ndarray:
+    """`sampler(key, *given, **settings)`, for any number of rows."""
     found = np.empty(len(given[0]))
-    for number, run in enumerate(blocks(len(found), DRAW_SIZE)):
+
+    def fill(run: slice) -> None:
+        padded = (pad_rows(x[run], DRAW_SIZE) for x in given)
         with on_host():
-            key = jax.random.fold_in(jax.random.key(seed), number)
-            values = sampler(key, *(pad_rows(x[run], DRAW_SIZE) for x in given))
+            values = _sampled(sampler, settings, seed, run.start // DRAW_SIZE, *padded)
         found[run] = np.asarray(values)[: run.stop - run.start]
+
+    list(in_parallel(fill, blocks(len(found), DRAW_SIZE)))
     return found

@@ -9,9 +9,7 @@ import pandas as pd
 from jaxreg.data.levels import factorize
 from jaxreg.errors import OptionError
 from jaxreg.model.bins import MISSING, distinct
-from jaxreg.model.held_out import (
-    SharedRows,
-)
+from jaxreg.model.held_out import SharedRows
 
 ALL = "(all)"
 Tables = dict[Any, pd.DataFrame]

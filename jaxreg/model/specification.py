@@ -16,14 +16,7 @@ from jaxreg.core.relations import Relations
 from jaxreg.data.matrix import Absorbed, Coded
 from jaxreg.data.response import Coding
 from jaxreg.data.sample import RowOptions, Sample, read_sample
-from jaxreg.errors import (
-    ConstraintError,
-    DataError,
-    OptionError,
-    listing,
-    refuse_traced,
-    warn,
-)
+from jaxreg.errors import ConstraintError, DataError, OptionError, listing, refuse_traced, warn
 from jaxreg.inference.cells import Partition, guess_partitions
 from jaxreg.inference.covariance import Clusters
 from jaxreg.linalg.columns import Codes, Sparse

@@ -36,6 +36,11 @@ def cpu_cores() -> int:
     return cpu_count()
 
 
+def blas_architectures() -> set[str | None]:
+    """The processor that each loaded BLAS is tuned to, by OpenBLAS's name for it."""
+    return {each.get("architecture") for each in _controller().select(user_api="blas").info()}
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """After each call, idle BLAS threads spin on the other cores, which halves XLA's speed.

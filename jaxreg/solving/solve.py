@@ -27,12 +27,7 @@ from jaxreg.losses.checks import check_columns
 from jaxreg.losses.definition import RowFunction
 from jaxreg.losses.kernel import has_curvature, inline_kernel
 from jaxreg.runtime.backend import Array, first_column
-from jaxreg.solving.designs import (
-    as_array,
-    design_of,
-    in_basis,
-    whitening,
-)
+from jaxreg.solving.designs import as_array, design_of, in_basis, whitening
 from jaxreg.strategy.choice import ACCURACY, PERFECT_FIT, SETTINGS_TOLERANCE
 
 SINGLE_ACCURACY, SINGLE_SETTINGS_TOLERANCE = 1e-2, 1e-4

@@ -9,8 +9,9 @@ from jaxreg.core.direct import Moments
 from jaxreg.linalg.blocks import blocks, evenly
 from jaxreg.linalg.bordered import Bordered
 from jaxreg.linalg.coordinates import Coordinates
-from jaxreg.linalg.dense import STREAM_CELLS, Dense, block_gram, cache_height, column_squares
+from jaxreg.linalg.dense import Dense, cache_height, column_squares
 from jaxreg.linalg.design import Design
+from jaxreg.linalg.gram import block_gram
 from jaxreg.linalg.matrices import Matrix
 from jaxreg.linalg.small import exceeds
 from jaxreg.strategy.rank import ending_with
@@ -83,8 +84,8 @@ def condition(
 
     def fill(rows: slice) -> np.ndarray:
         block = X[rows]
-        block[:, :intercept] = 1
-        np.subtract(columns[rows], centre, out=block[:, intercept:])
+        block[:, intercept:], block[:, :intercept] = columns[rows], 1
+        block -= shift
         return block
 
     if target is not None:
@@ -151,8 +152,7 @@ def _moments(
         block, weighted = fill(rows), shares[rows] * target[rows]
         return block_gram(block, shares[rows]), np.dot(weighted, block), weighted @ target[rows]
 
-    # With so many calls for each block, short ones would leave the threads waiting for each other.
-    gram, cross, total = design.over_blocks(sums, cache_height(design.n_coef, STREAM_CELLS))
+    gram, cross, total = design.over_blocks(sums)
     return Moments(Bordered.of(2 * gram), 2 * cross, 2 * total)
 
 

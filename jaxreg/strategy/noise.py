@@ -16,7 +16,7 @@ from jaxreg.core.solution import Solution, Status
 FAR = 10
 """Nearer to 0, a further predictor cannot cost a loss enough digits to matter."""
 NUDGES = (-1e-3, 1e-3)
-"""Of a predictor: enough to change how the loss rounds. The trapezoid rule is off by 1e-10."""
+"""Of a predictor: enough to change how the loss rounds, and with a fifth power below rounding."""
 QUIET = 1e-8
 """Noise in a row's loss. It is about what a negative binomial has left to gain at that noise."""
 MARGIN = 100
@@ -34,9 +34,10 @@ def noise_at(problem: Problem, coef: np.ndarray) -> float:
     here = problem.terms(eta)
 
     def surprise(move: np.ndarray) -> float:
+        """Against the integral of the slopes, by the trapezoid rule with its end correction."""
         there = problem.terms(eta + move)
-        expected = here.value + (here.slope + there.slope) @ move / 2
-        return problem.shares @ np.abs(there.value - expected)
+        rise = (here.slope + there.slope) / 2 + (here.curvature - there.curvature) @ move / 12
+        return problem.shares @ np.abs(there.value - here.value - rise @ move)
 
     return float(np.max([surprise(nudge * is_further) for nudge in NUDGES]))
 

@@ -18,12 +18,7 @@ from jaxreg.data.formula.layout import Layout, lay_out, sizes_of
 from jaxreg.data.formula.priors import is_shrunk, prior_of, without_unseen
 from jaxreg.data.formula.sides import Side
 from jaxreg.data.formula.tracing import is_row_wise
-from jaxreg.data.formula.variables import (
-    Groups,
-    Learnt,
-    Numbers,
-    Reader,
-)
+from jaxreg.data.formula.variables import Groups, Learnt, Numbers, Reader
 from jaxreg.data.levels import codes_in
 from jaxreg.data.reasons import Reasons
 from jaxreg.data.source import Source

@@ -17,13 +17,7 @@ from jaxreg.data.formula.expression import Expression
 from jaxreg.data.formula.layout import Layout, lay_out, sizes_of
 from jaxreg.data.formula.sides import Side
 from jaxreg.data.formula.transforms import KNOTTED
-from jaxreg.data.formula.variables import (
-    Groups,
-    Learnt,
-    Numbers,
-    Variable,
-    reader_of_fit,
-)
+from jaxreg.data.formula.variables import Groups, Learnt, Numbers, Variable, reader_of_fit
 from jaxreg.data.levels import Levels
 from jaxreg.data.matrix import ModelMatrix
 from jaxreg.data.reasons import refuse_undefined

@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg.data.formula.expression import (
-    Expression,
-)
+from jaxreg.data.formula.expression import Expression
 from jaxreg.data.formula.safety import LISTED, check_safe
 from jaxreg.errors import DataError, suggestion
 

@@ -239,7 +239,9 @@ def reader_of_fit(
     computed = {name for expression in computing for name in expression.names("column")}
     for name in side.columns:
         column = source.column(name)
-        if col.holds_text(column):
+        # The labels of a factor are needed anyway, and are far fewer than its cells.
+        is_factor = name not in computed and col.holds_levels(column)
+        if col.holds_text(source.levels(name).labels.to_series() if is_factor else column):
             learnt.text.append(name)
         if name in computed and getattr(column.dtype, "ordered", False):
             learnt.orders[name] = column.dtype.categories.tolist()
