@@ -86,9 +86,7 @@ def solve_positive(matrix: Array, right: Array, wanted: Array = None) -> Array:
     if not len(matrix):
         return right
     if len(matrix) <= ELIMINATION_SIZE:
-        return jax.lax.platform_dependent(
-            matrix, right, cpu=lambda *both: _eliminate(jnp.hstack(both)), default=_by_cholesky
-        )
+        return jax.lax.platform_dependent(matrix, right, cpu=_eliminate, default=_by_cholesky)
     if wanted is None:
         return _lapack(_by_cholesky, matrix, right)
     return _lapack(_if_wanted, wanted, matrix, right)
@@ -103,13 +101,13 @@ def _by_cholesky(matrix: Array, right: Array) -> Array:
 
 
 @jax.custom_batching.custom_vmap
-def _eliminate(table: Array) -> Array:
-    """Gaussian elimination without pivoting, of a symmetric matrix with its right sides beside it.
+def _eliminate(matrix: Array, right: Array) -> Array:
+    """Gaussian elimination without pivoting, of a symmetric matrix.
 
-    The shape is (m, m + k, ...): lanes come last, so that each operation is a vector instruction.
+    Shapes are (m, m, ...) and (m, k, ...). With lanes last, each step is a vector instruction.
     A matrix that is not positive definite gives NaN.
     """
-    size, loop = len(table), jax.lax.fori_loop
+    size, loop, table = len(matrix), jax.lax.fori_loop, jnp.hstack([matrix, right])
 
     def reduce_row(k: Array, U: Array) -> Array:
         return U.at[k].set(loop(0, k, lambda j, row: row - (U[j, k] / U[j, j])[None] * U[j], U[k]))
@@ -120,13 +118,17 @@ def _eliminate(table: Array) -> Array:
         return X.at[k].set(rest / U[k, k][None])
 
     U = loop(0, size, reduce_row, table)
-    solution = loop(0, size, substitute, jnp.zeros_like(table[:, size:]))
+    solution = loop(0, size, substitute, jnp.zeros_like(right, table.dtype))
     return jnp.where((jnp.diagonal(U) > 0).all(axis=-1)[None, None], solution, jnp.nan)
 
 
 @_eliminate.def_vmap
-def _eliminate_lanes(n_lanes: int, batched: Any, table: Array) -> tuple[Array, bool]:
-    return jnp.moveaxis(_eliminate(jnp.moveaxis(table, 0, -1)), -1, 0), True
+def _eliminate_lanes(n_lanes: int, batched: Any, *operands: Array) -> tuple[Array, bool]:
+    lanes_last = (
+        jnp.moveaxis(x, 0, -1) if varies else jnp.broadcast_to(x[..., None], (*x.shape, n_lanes))
+        for x, varies in zip(operands, batched)
+    )
+    return jnp.moveaxis(_eliminate(*lanes_last), -1, 0), True
 
 
 def _lapack(function: Callable[..., Any], *arrays: Array) -> Any:
