@@ -6,7 +6,7 @@ RESULTS = Path(__file__).parent.parent / "results"
 
 
 def publish(name, table):
-    rows = [list(table.columns), ["---"] * table.shape[1], *table.fillna("").to_numpy(object)]
+    rows = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy(object, na_value="")]
     text = "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.md").write_text(text, encoding="utf-8")
