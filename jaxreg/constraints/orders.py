@@ -43,6 +43,7 @@ class Monotone(Builder):
             effects, cells = factor.effects(chosen), factor.cells()
         except DataError as error:
             raise ConstraintError(f"{self!r}: {error}") from None
+        factor.keep_order_in_new_rows()
         first = len(model.terms.names) - effects.shape[1]  # 1 if there is an intercept.
         rows = np.arange(effects.shape[0]).reshape(len(cells), len(chosen))
         pairs = [pair for cell in rows for pair in itertools.pairwise(cell)]

@@ -34,13 +34,17 @@ class PolynomialState(Part):
     norms2: dict[int, Finite]
 
 
-class BSplineState(Part):
+class SplineState(Part):
     lower_bound: Finite
     upper_bound: Finite
     knots: Annotated[list[Finite], Field(min_length=2)]
 
 
-class CubicSplineState(BSplineState):
+class BSplineState(SplineState):
+    monotone: bool = False
+
+
+class CubicSplineState(SplineState):
     constraints: FiniteArray | None
     cyclic: bool
 

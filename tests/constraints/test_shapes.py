@@ -1,3 +1,5 @@
+import sqlite3
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -99,3 +101,17 @@ def test_a_shape_holds_between_the_rows_and_in_every_cell(terms, name, low, high
 def test_a_shape_that_cannot_be_held_is_refused(terms, message):
     with pytest.raises(jaxreg.ConstraintError, match=message):
         jaxreg.fit(f"y ~ {terms}", wavy(), constraints=jaxreg.monotone("x"))
+
+
+def test_a_monotone_b_spline_stays_level_beyond_its_range_also_when_saved(tmp_path):
+    x = np.linspace(0, 3, 200)
+    frame = pd.DataFrame({"x": x, "y": np.tanh(3 * x - 4) + np.sin(50 * x) / 10})
+    fit = jaxreg.fit("y ~ bs(x, df=4)", frame, constraints=jaxreg.monotone("x"))
+    fit.save(tmp_path / "model.json")
+    for model in fit, jaxreg.load(tmp_path / "model.json"):
+        found = model.predict(pd.DataFrame({"x": [-9, 0, 3, 9]})).to_numpy()
+        np.testing.assert_allclose(found[[0, 3]], found[[1, 2]], atol=1e-12)
+    sql = f"SELECT {fit.to_sql()} FROM (SELECT 9 AS x)"
+    assert sqlite3.connect(":memory:").execute(sql).fetchone()[0] == pytest.approx(found[2])
+    free = jaxreg.fit("y ~ bs(x, df=4)", frame).predict(pd.DataFrame({"x": [3, 9]}))
+    assert free[1] < free[0]

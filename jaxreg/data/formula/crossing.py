@@ -97,6 +97,9 @@ class Crossing:
     def n_cells(self) -> int:
         return math.prod(map(len, self._axes()))
 
+    def keep_order_in_new_rows(self) -> None:
+        """Only a spline has values beyond those that the relations hold."""
+
     def cells(self) -> list[str]:
         """A label for each, such as "zone = north, age = 18". Without partners there is one."""
         axes = zip(self.partners, self._axes())
@@ -179,12 +182,19 @@ class CurveCrossing(Crossing):
 
     ordered = is_continuous = True
 
+    @property
+    def _curve(self) -> Curve:
+        return Curve(self.factor, self.formula.learnt, self.formula.borrowed)
+
     @functools.cached_property
     def _control_points(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        curve = Curve(self.factor, self.formula.learnt, self.formula.borrowed)
-        if curve.is_cyclic:
+        if self._curve.is_cyclic:
             raise DataError("a cyclic spline ends where it starts, so it cannot be monotone.")
-        return curve.control_points()
+        return self._curve.control_points()
+
+    def keep_order_in_new_rows(self) -> None:
+        if not self._curve.is_natural:
+            self._curve.state["monotone"] = True
 
     @property
     def levels(self) -> list[Any]:

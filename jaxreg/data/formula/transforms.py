@@ -73,12 +73,18 @@ def bs(
     include_intercept: bool = False,
     lower_bound: float | None = None,
     upper_bound: float | None = None,
-    extrapolation: str = "extend",
+    extrapolation: str | None = None,
     *,
     _state: dict,
 ) -> Any:
-    """B-splines. As in R, the end pieces go on beyond the fitted range, where new rows may lie."""
+    """B-splines. As in R, the end pieces go on beyond the fitted range, where new rows may lie.
+
+    They may turn there, so a spline that `monotone` has marked stays level instead.
+    """
     _check_basis("bs", x, _state, df, knots, degree)
+    has_own_range = lower_bound is None and upper_bound is None
+    stays_level = _state.get("monotone") and degree > 1 and has_own_range
+    extrapolation = extrapolation or ("clip" if stays_level else "extend")
     learning, knots = not _state, None if knots is None else sorted(knots)
     settings = df, knots, degree, include_intercept, lower_bound, upper_bound, extrapolation
     basis = basis_spline(x, *settings, _state=_state)
