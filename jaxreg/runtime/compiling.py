@@ -78,7 +78,7 @@ class _Slot:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.program: Compiled | None = None
+        self.program: Callable[..., Any] | None = None
 
 
 @functools.lru_cache(MOST_LOADED)
@@ -91,7 +91,7 @@ def unload_programs() -> None:
     _slot.cache_clear()
 
 
-def _load_or_compile(lowered: Lowered, device: Any, details: object) -> Compiled:
+def _load_or_compile(lowered: Lowered, device: Any, details: object) -> Callable[..., Any]:
     """`details` are whatever else the program depends on that its text does not show."""
     folder = cache.private_folder()
     if folder is None or BEYOND_THE_TEXT.search(text := lowered.as_text()):
@@ -104,11 +104,18 @@ def _load_or_compile(lowered: Lowered, device: Any, details: object) -> Compiled
     if (kept := cache.read(path)) is not None:
         with contextlib.suppress(Exception):
             trees = lowered.in_tree, lowered.out_tree
-            return deserialize_and_load(kept, *trees, device.client, [device])
+            return _with_fresh_types(deserialize_and_load(kept, *trees, device.client, [device]))
     program = lowered.compile()
     with contextlib.suppress(Exception):
         cache.write(path, serialize(program)[0])
     return program
+
+
+def _with_fresh_types(loaded: Compiled) -> Callable[..., Any]:
+    """In JAX 0.12, the types of a loaded program's results equal no others, so a trace that is
+    given them fails. Each result is therefore taken anew from its buffer.
+    """
+    return lambda *arguments: jax.tree.map(lambda x: x.addressable_data(0), loaded(*arguments))
 
 
 def _toolchain(device: jax.Device) -> object:

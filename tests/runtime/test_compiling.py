@@ -63,6 +63,14 @@ print(sum("backend_compile" in name for name in events), replicates.tobytes().he
     assert later == ["0", first[1]]
 
 
+def test_sgd_goes_on_from_the_results_of_loaded_programs():
+    def replicates():
+        compiling.unload_programs()
+        return jaxreg.fit("real" + ABC, table(), solver="sgd").bootstrap(8).replicates
+
+    assert replicates().equals(replicates())
+
+
 def test_the_users_own_programs_are_not_kept(folder, compiles):
     assert compiles()
     assert jax.jit(lambda x: 3 * x)(1.0) == 3
